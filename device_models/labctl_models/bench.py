@@ -1,0 +1,63 @@
+"""What surrounds the chip: the drive lines, the qubits' temperature and the readout."""
+
+import functools
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+
+from labctl_models.program import ReadoutPulse
+from labctl_models.records import Record
+
+Point = tuple[float, float]
+OUTCOMES = 9
+"""A shot's outcome is 3 × (qubit 1's level) + (qubit 2's level)."""
+
+
+class Clouds(Record):
+    """One qubit's round Gaussian IQ clouds for levels 0, 1 and 2, at the default readout pulse.
+
+    The defaults confuse levels 0 and 1 in 2 % of shots, and misread level 2 in 5 %.
+    """
+
+    centres_v: tuple[Point, Point, Point] = ((-2.054e-3, 1e-3), (2.054e-3, 1e-3), (3.699e-3, 3.849e-3))
+    sigma_v: float = pydantic.Field(1e-3, gt=0)
+
+    def centres(self) -> NDArray[np.complex128]:
+        return np.array([complex(*point) for point in self.centres_v])
+
+    def draw(self, levels: NDArray[np.int64], pulse: ReadoutPulse, rng: np.random.Generator) -> NDArray[np.complex128]:
+        """The signal grows with the pulse's amplitude, and the noise falls with its length."""
+        usual = ReadoutPulse(start_ns=0)
+        noise = self.sigma_v * (usual.duration_ns / pulse.duration_ns) ** 0.5 * rng.normal(size=(len(levels), 2))
+        return np.asarray(self.centres()[levels] * pulse.amplitude / usual.amplitude + noise @ [1, 1j])
+
+    def classify(self, iq_v: NDArray[np.complex128]) -> NDArray[np.int64]:
+        return np.asarray(np.abs(iq_v[..., None] - self.centres()).argmin(-1))
+
+
+@functools.cache
+def _confusion(clouds: Clouds) -> NDArray[np.float64]:
+    # Gaussian points on a golden-angle spiral, closer together in the tails where the mistakes are.
+    index = np.arange(20_000) + 0.5
+    radius = 6 * np.sqrt(index / len(index))
+    noise, weights = radius * np.exp(1j * np.pi * (3 - 5**0.5) * index), np.exp(-(radius**2) / 2)
+    read = (clouds.classify(centre + clouds.sigma_v * noise) for centre in clouds.centres())
+    return np.array([np.bincount(levels, weights, 3) for levels in read]) / weights.sum()
+
+
+class Bench(Record):
+    """`rabi_ghz` is each qubit's Rabi frequency at full drive."""
+
+    rabi_ghz: tuple[float, float] = (0.1, 0.1)
+    thermal_population: float = pydantic.Field(0.005, ge=0, lt=0.5)
+    clouds: tuple[Clouds, Clouds] = (Clouds(), Clouds())
+
+    def confusion(self) -> NDArray[np.float64]:
+        """The chance of each read outcome (column) for each true one (row)."""
+        return np.asarray(np.kron(*map(_confusion, self.clouds)), float)
+
+    def counts(self, iq_v: NDArray[np.complex128]) -> NDArray[np.int64]:
+        """How often each outcome was read, from IQ points of shape (shots, 2)."""
+        first, second = (clouds.classify(points) for clouds, points in zip(self.clouds, iq_v.T, strict=True))
+        return np.bincount(3 * first + second, minlength=OUTCOMES)

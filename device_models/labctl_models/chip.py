@@ -1,0 +1,174 @@
+"""A chip's parameters, and the three design chips."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Mapping
+from typing import Any, Literal, TypeAlias
+
+import jax
+import numpy as np
+
+Model: TypeAlias = Literal["jackal", "simplified", "rwa"]
+Real: TypeAlias = Any
+"""A float, or an array with one entry a chip."""
+
+TAU = 2 * math.pi
+FLUX_LIMIT_PHI0 = 0.15
+RWA_RAD_PER_NS_PER_PHI0 = -20 / FLUX_LIMIT_PHI0
+"""The `rwa` chip's control u, in rad/ns, is this times the flux. The flux limit is then |u| = 20."""
+
+MODES = ("q1", "q2", "coupler")
+_LONG_RING_NS = 120
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True)
+class Chip:
+    """Two transmons and a flux-tunable coupler. Frequencies are bare, and `coupler_idle_ghz` is at zero offset.
+
+    A pytree. Its numbers may be arrays of one shape, which stand for as many chips.
+    """
+
+    q1_ghz: Real = 4.16
+    q2_ghz: Real = 4.00
+    eta1_ghz: Real = -0.220
+    eta2_ghz: Real = -0.210
+    etac_ghz: Real = -0.090
+    g1_ghz: Real = 0.0725
+    g2_ghz: Real = 0.0715
+    g12_ghz: Real = 0.005
+    coupler_max_ghz: Real = 6.7
+    coupler_min_ghz: Real = 3.7
+    coupler_idle_ghz: Real = 5.45
+    flux_offset_phi0: Real = 0.0
+    flux_gain: Real = 1.0
+    filter_tau_ns: Real = 0.5
+    tail_amplitude: Real = 0.0
+    tail_tau_ns: Real = 10.0
+    t1_q1_us: Real = 60.0
+    t1_q2_us: Real = 30.0
+    t1_coupler_us: Real = 10.0
+    t2_q1_us: Real = 103.0
+    t2_q2_us: Real = 16.0
+    t2_coupler_us: Real = 6.0
+    levels: int = 3
+    model: Model = "jackal"
+    ring_ns: int = dataclasses.field(init=False, repr=False, compare=False)
+    """How long the flux line remembers a pulse. It sets array sizes, so it stays a plain number under `jit`."""
+
+    def __post_init__(self) -> None:
+        line = (self.filter_tau_ns, self.tail_amplitude, self.tail_tau_ns)
+        if any(isinstance(value, jax.core.Tracer) for value in line):
+            ring_ns = _LONG_RING_NS
+        else:
+            ring_ns = math.ceil(10 * np.max(self.filter_tau_ns))
+            if np.any(self.tail_amplitude):  # few distinct lengths, so few compilations
+                ring_ns = _LONG_RING_NS * math.ceil(max(ring_ns, 5.5 * np.max(self.tail_tau_ns)) / _LONG_RING_NS)
+        object.__setattr__(self, "ring_ns", ring_ns)
+
+    def tree_flatten(self) -> tuple[list[Real], tuple[int, Model, int]]:
+        return [getattr(self, key) for key in NUMBERS], (self.levels, self.model, self.ring_ns)
+
+    @classmethod
+    def tree_unflatten(cls, fixed: tuple[int, Model, int], numbers: list[Real]) -> Chip:
+        chip = object.__new__(cls)
+        vars(chip).update(zip((*NUMBERS, "levels", "model", "ring_ns"), (*numbers, *fixed), strict=True))
+        return chip
+
+    @property
+    def sample_rate_gsps(self) -> int:
+        return 20 if self.model == "rwa" else 1
+
+    def replace(self, **values: Real) -> Chip:
+        return dataclasses.replace(self, **values)
+
+    def biased(self, bias_phi0: Real) -> Chip:
+        """This chip with a DC bias on its flux line."""
+        numbers, fixed = self.tree_flatten()
+        numbers[NUMBERS.index("flux_offset_phi0")] = self.flux_offset_phi0 + self.flux_gain * bias_phi0
+        return Chip.tree_unflatten(fixed, numbers)
+
+    def values(self) -> dict[str, float]:
+        """One chip's numbers, under the keys of a chip file."""
+        return {key: float(getattr(self, key)) for key in NUMBERS} | {"levels": self.levels}
+
+    def updated(self, values: Mapping[str, Any]) -> Chip:
+        """This chip with the values of a chip file. Raises ValueError, naming the key, on anything unphysical."""
+        for key, value in values.items():
+            _check_value(key, value)
+        chip = self.replace(**{key: int(value) if key == "levels" else float(value) for key, value in values.items()})
+        _check_together(chip)
+        return chip
+
+
+NUMBERS = tuple(field.name for field in dataclasses.fields(Chip))[:-3]
+
+LIMITS = (
+    dict.fromkeys(("q1_ghz", "q2_ghz", "coupler_max_ghz", "coupler_idle_ghz"), (2.0, 12.0))
+    | dict.fromkeys(("eta1_ghz", "eta2_ghz", "etac_ghz"), (-1.0, -0.01))
+    | dict.fromkeys(("g1_ghz", "g2_ghz"), (0.001, 0.25))
+    | {f"{time}_{mode}_us": (0.1, 1e4) for time in ("t1", "t2") for mode in MODES}
+    | {
+        "g12_ghz": (-0.05, 0.05),
+        "coupler_min_ghz": (0.5, 12.0),
+        "flux_offset_phi0": (-0.2, 0.2),
+        "flux_gain": (0.5, 1.5),
+        "filter_tau_ns": (0.0, 5.0),
+        "tail_amplitude": (-0.3, 0.3),
+        "tail_tau_ns": (1.0, 200.0),
+        "levels": (2, 8),
+    }
+)
+_OTHER_UNITS = {"ghz": {"Hz": 1e-9, "MHz": 1e-3}, "us": {"seconds": 1e6, "ns": 1e-3}, "ns": {"seconds": 1e9}}
+
+
+def _check_value(key: str, value: object) -> None:
+    if key not in LIMITS:
+        close = difflib.get_close_matches(key.lower(), LIMITS, n=1)
+        mend = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(LIMITS)}"
+        raise ValueError(f"{key!r} is not a chip parameter; {mend}")
+    if isinstance(value, bool) or not isinstance(value, int | float) or not abs(value) < 1e300:
+        raise ValueError(f"{key} must be a finite number, not {value!r}")
+    if key == "levels" and value != int(value):
+        raise ValueError(f"levels must be a whole number, not {value!r}")
+    low, high = LIMITS[key]
+    if not low <= value <= high:
+        units = _OTHER_UNITS.get(key.rpartition("_")[2], {}).items()
+        fits = [(unit, value * factor) for unit, factor in units if max(low, -1) <= value * factor <= high]
+        mends = [f"; if that is in {unit}, write {mended:g}" for unit, mended in fits if abs(mended) > 1e-4]
+        raise ValueError(f"{key} is {value:g}, outside {low:g} to {high:g}{mends[0] if mends else ''}")
+
+
+def _check_together(chip: Chip) -> None:
+    for mode in MODES:
+        if getattr(chip, f"t2_{mode}_us") > 2 * getattr(chip, f"t1_{mode}_us"):
+            raise ValueError(f"t2_{mode}_us is more than twice t1_{mode}_us")
+    if chip.model != "rwa" and not chip.coupler_min_ghz < chip.coupler_idle_ghz < chip.coupler_max_ghz:
+        raise ValueError("coupler_idle_ghz must lie between coupler_min_ghz and coupler_max_ghz")
+    if chip.tail_amplitude and chip.tail_tau_ns < 2 * chip.filter_tau_ns:
+        raise ValueError("tail_tau_ns must be at least twice filter_tau_ns")
+
+
+JACKAL = Chip()
+"""The realistic chip, after Sung et al., Phys. Rev. X 11, 021058."""
+
+SIMPLIFIED = Chip(model="simplified", g12_ghz=0.0, filter_tau_ns=0.0)
+"""The same chip with the rotating-wave approximation, a linear flux curve, fixed couplings and an ideal line."""
+
+RWA = SIMPLIFIED.replace(
+    model="rwa",
+    q1_ghz=5.0311,
+    q2_ghz=5.8899,
+    coupler_idle_ghz=7.445,
+    eta1_ghz=-0.324,
+    eta2_ghz=-0.235,
+    etac_ghz=-0.230,
+    g1_ghz=0.100,
+    g2_ghz=0.0714,
+)
+"""The chip of the RLQuantOpt project's published results."""
+
+DESIGNS: dict[Model, Chip] = {chip.model: chip for chip in (JACKAL, SIMPLIFIED, RWA)}

@@ -1,0 +1,166 @@
+"""The steps of a program as maps on one chip's density matrix, in the laboratory frame.
+
+The matrix is over the states with at most a few excitations, sector after sector.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from labctl_models.chip import TAU, Chip
+from labctl_models.hamiltonian import State, idle_spectra, lowering, sector, times
+from labctl_models.kernel import Table, step_maps
+from labctl_models.line import step_frequencies
+from labctl_models.response import decay_rates
+
+_DRIVE_STEPS_PER_NS = 4
+_RAISE = np.diag(np.sqrt([1.0, 2.0]), -1)
+
+
+def _basis(excitations: int) -> list[State]:
+    return [state for n in range(excitations + 1) for state in sector(3, n)]
+
+
+_EXCITATIONS = {len(_basis(n)): n for n in range(7)}
+
+
+def _numbers(rho: Array) -> NDArray[np.int64]:
+    return np.array(_basis(_EXCITATIONS[len(rho)]))
+
+
+class Rest(NamedTuple):
+    """The idle chip: its dressed states, sector by sector, and the decay rates of its dressed modes."""
+
+    energies: Array
+    to_bare: list[Array]
+    to_dressed: list[Array]
+    rates: tuple[Array, Array]
+    qubit_levels: Array
+
+
+def at_rest(chip: Chip, excitations: int) -> Rest:
+    spectra = idle_spectra(chip, excitations)
+    energies = jnp.concatenate([jnp.zeros(1), *(spectrum.energies for spectrum in spectra)])
+    share = spectra[0].vectors[::-1, ::-1] ** 2  # of each bare mode (row) in each dressed one
+    loss, dephasing = decay_rates(chip)
+    rates = loss @ share + dephasing @ (share * (1 - share)), dephasing @ share**2
+    basis = _basis(excitations)
+    ladders = np.array([[basis.index(state) for n in range(3) for state in [(n, 0, 0), (0, n, 0)]]]).reshape(3, 2).T
+    vectors = [spectrum.vectors + 0j for spectrum in spectra]
+    return Rest(energies, vectors, [v.T for v in vectors], rates, energies[ladders])
+
+
+def thermal(population: float, excitations: int) -> NDArray[np.complex128]:
+    chances = np.array([1 - population, population, 0])
+    return np.diag([chances[q1] * chances[q2] * (coupler == 0) + 0j for q1, q2, coupler in _basis(excitations)])
+
+
+class Decay(NamedTuple):
+    """Decoherence over some time: the factor on each element, and each mode's chance to lose an excitation."""
+
+    factors: Array
+    losses: Array
+
+
+def decay(rates: tuple[Array, Array], duration_ns: Array, excitations: int) -> Decay:
+    n = np.array(_basis(excitations), float)
+    exponent = (n[:, None] + n) @ rates[0] + (n[:, None] - n) ** 2 @ rates[1]
+    return Decay(jnp.exp(-duration_ns / 2 * exponent), -jnp.expm1(-duration_ns * rates[0]))
+
+
+def _relax(rho: Array, by: Decay) -> Array:
+    """Exact for independent modes: factors · exp(Σ loss a ρ a†), a series that ends with the excitations."""
+    total, term, top = rho, rho, _EXCITATIONS[len(rho)]
+    for order in range(1, top + 1):
+        ladders = lowering(_basis(top - order), _basis(top - order + 1))
+        sources, weights = ladders.argmax(-1), ladders.max(-1)
+        jumps = zip(by.losses, sources, weights, strict=True)
+        term = sum(loss / order * np.outer(w, w) * term[np.ix_(s, s)] for loss, s, w in jumps)  # type: ignore[assignment]
+        total = total + jnp.pad(term, (0, len(rho) - len(term)))
+    return by.factors * total
+
+
+def rotate(rho: Array, blocks: list[Array]) -> Array:
+    """U ρ U†, for a U that is given by its sectors."""
+    edges = np.cumsum([1, *map(len, blocks)])
+
+    def from_left(matrix: Array) -> Array:
+        rows = (times(block, matrix[start:stop]) for block, start, stop in zip(blocks, edges, edges[1:], strict=False))
+        return jnp.concatenate([matrix[:1], *rows])
+
+    return from_left(from_left(rho).conj().T)
+
+
+def stretch_maps(
+    chip: Chip, table: Table, samples: Array, duration_ns: Array, rate_gsps: int, steps: int, memory: int
+) -> list[Array]:
+    """The propagator over the first `duration_ns` of the samples after the first `memory`."""
+    maps = step_maps(table, step_frequencies(chip, samples, rate_gsps, steps, memory))
+    played = np.arange(len(maps[0]))[:, None, None] < duration_ns * rate_gsps * steps
+
+    def product(factors: Array) -> Array:
+        factors = jnp.where(played, factors, np.eye(factors.shape[-1]))
+        return jax.lax.scan(lambda so_far, one: (times(one, so_far), None), factors[0], factors[1:])[0]
+
+    return [product(factors) for factors in maps]
+
+
+def advance(rho: Array, blocks: list[Array], by: Decay) -> Array:
+    """A stretch of flux, in the bare basis."""
+    return _relax(rotate(rho, blocks), by)
+
+
+def idle(rho: Array, rest: Rest, duration_ns: Array) -> Array:
+    """A wait, in the dressed basis."""
+    turn = jnp.exp(-1j * rest.energies * duration_ns)
+    return turn[:, None] * _relax(rho, decay(rest.rates, duration_ns, _EXCITATIONS[len(rho)])) * turn.conj()
+
+
+def drive_steps(envelope_ghz: NDArray[np.complex128]) -> NDArray[np.complex128]:
+    """exp(-i H dt) of the drive alone, for each step. With three levels H³ is a multiple of H."""
+    z = np.pi * envelope_ghz[:, None, None] / _DRIVE_STEPS_PER_NS
+    h, angle = z * _RAISE + z.conj() * _RAISE.T, np.sqrt(3) * np.abs(z)
+    steps = np.eye(3) - 1j * np.sinc(angle / np.pi) * h - np.sinc(angle / TAU) ** 2 / 2 * h @ h
+    return np.asarray(np.repeat(steps, _DRIVE_STEPS_PER_NS, axis=0))
+
+
+def pulse_map(rest: Rest, qubit: Array, frequency_ghz: Array, steps: Array) -> Array:
+    """A drive pulse on its qubit's three levels, with the idle evolution before and after its midpoint taken out."""
+    detunings = rest.qubit_levels[qubit] - TAU * frequency_ghz * np.arange(3)
+    turn = jnp.exp(-1j * detunings / _DRIVE_STEPS_PER_NS)
+    whole = jax.lax.scan(lambda u, one: (times(one, turn[:, None] * u), None), steps[0], steps[1:])[0]
+    undo = jnp.exp(0.5j * detunings * (len(steps) - 1) / _DRIVE_STEPS_PER_NS)
+    return undo[:, None] * whole * undo
+
+
+def _phased(maps: tuple[Array, Array], phases_rad: Array) -> list[Array]:
+    turns = jnp.exp(1j * phases_rad[:, None] * np.arange(3))
+    return [turn[:, None] * one * turn.conj() for one, turn in zip(maps, turns, strict=True)]
+
+
+def kick(rho: Array, maps: tuple[Array, Array], phases_rad: Array) -> Array:
+    """Drive pulses, in the dressed basis. What they lift above the highest sector is dropped."""
+    q1, q2, coupler = _numbers(rho).T
+    first, second = _phased(maps, phases_rad)
+    both = first[np.ix_(q1, q1)] * second[np.ix_(q2, q2)] * (coupler[:, None] == coupler)
+    return times(times(both, rho), both.conj().T)
+
+
+def measure(rho: Array, rest: Rest, maps: tuple[Array, Array], phases_rad: Array, rest_ns: Array) -> Array:
+    """The chances of the qubits' nine pairs of levels, after last pulses and a wait. Nothing is dropped here."""
+    q1, q2, coupler = _numbers(rho).T
+    first, second = _phased(maps, phases_rad)
+    both = (first[:, None, q1] * second[None, :, q2]).reshape(9, -1)
+    chances = jnp.sum(times(both, rho * (coupler[:, None] == coupler)) * both.conj(), axis=1).real
+
+    def fallen(loss: Array) -> Array:
+        kept = 1 - loss
+        return jnp.array([[1, loss, loss**2], [0, kept, 2 * loss * kept], [0, 0, kept**2]])
+
+    chances = times(functools.reduce(jnp.kron, map(fallen, -jnp.expm1(-rest_ns * rest.rates[0][:2]))), chances[:, None])
+    return chances[:, 0] / chances.sum()

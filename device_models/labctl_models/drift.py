@@ -1,0 +1,82 @@
+"""Drift presets: how far a chip may be from its design values."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl_models.chip import MODES, Chip
+from labctl_models.forward import repeated
+from labctl_models.hamiltonian import idle_slope_ghz_per_phi0
+from labctl_models.records import Record, StoredChip
+
+Preset: TypeAlias = Literal["none", "seen", "hidden", "rough"]
+
+FLUX_WANDER_PHI0 = 2e-4
+QUBIT_WANDER_GHZ = 5e-5
+"""With the above, how far a chip is expected to move in an hour. It grows as the root of the time."""
+
+_RWA_COUPLER_DRIFT_GHZ = 0.14
+_COHERENCE = {f"coherence_{mode}": (f"t1_{mode}_us", f"t2_{mode}_us") for mode in MODES}
+
+
+def _ranges(design: Chip, preset: Preset) -> dict[str, tuple[float, float]]:
+    flux = abs(_RWA_COUPLER_DRIFT_GHZ / idle_slope_ghz_per_phi0(design)) if design.model == "rwa" else 0.02
+    sizes = {"q1_ghz": 0.0057, "q2_ghz": 0.0057, "flux_offset_phi0": flux}
+    if preset in ("hidden", "rough"):
+        sizes |= dict.fromkeys(("g1_ghz", "g2_ghz"), 0.0057)
+        sizes |= dict.fromkeys(("eta1_ghz", "eta2_ghz", "etac_ghz"), 0.005)
+    if preset == "rough":
+        sizes |= {"flux_gain": 0.03} | dict.fromkeys(_COHERENCE, 0.3)
+    ranges = {key: (-size, size) for key, size in sizes.items()}
+    if preset == "rough" and design.model == "jackal":
+        ranges |= {
+            "filter_tau_ns": (-min(0.1, design.filter_tau_ns / 2), 0.1),
+            "coupler_max_ghz": (-0.05, 0.05),
+            "tail_amplitude": (-0.08, -0.02),
+            "tail_tau_ns": (-min(5.0, design.tail_tau_ns / 2), 10.0),
+        }
+    return ranges
+
+
+class Drift(Record):
+    """A box of chips around a design. A point in it has one coordinate from -1 to 1 for each of `names`.
+
+    A coordinate named `coherence_<mode>` scales that mode's T1 and T2 together.
+    """
+
+    design: StoredChip
+    preset: Preset
+    scale: float = 1.0
+    """How much wider the box is than the preset's."""
+
+    @property
+    def names(self) -> list[str]:
+        return list(_ranges(self.design, self.preset))
+
+    def half_widths(self) -> NDArray[np.float64]:
+        return self.scale * np.array([(high - low) / 2 for low, high in _ranges(self.design, self.preset).values()])
+
+    def chips(self, points: NDArray[np.float64]) -> Chip:
+        """The batch of chips at these points, one to a row."""
+        middles = np.array([(high + low) / 2 for low, high in _ranges(self.design, self.preset).values()])
+        values = {}
+        for name, offsets in zip(self.names, (middles + points * self.half_widths()).T, strict=True):
+            if name in _COHERENCE:
+                values |= {key: getattr(self.design, key) * (1 + offsets) for key in _COHERENCE[name]}
+            else:
+                values[name] = getattr(self.design, name) + offsets
+        levels = max(self.design.levels, 4) if self.preset == "rough" else self.design.levels
+        return repeated(self.design.replace(**values, levels=levels), len(points))
+
+    def chip(self, point: NDArray[np.float64]) -> Chip:
+        batch = self.chips(point[None])
+        return batch.replace(**{key: float(getattr(batch, key)[0]) for key in self.design.values() if key != "levels"})
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
+        """Points drawn evenly from the box. The preset `none` has only the design."""
+        return rng.uniform(-1, 1, (count, len(self.names))) * (self.preset != "none")
+
+    def as_prior(self) -> "Drift":
+        """The box that routines search: a tenth wider, so that a chip on the edge is found. `none` keeps a speck."""
+        return self.replace(scale=0.01 if self.preset == "none" else 1.1)

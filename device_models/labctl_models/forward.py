@@ -1,0 +1,153 @@
+"""The forward model: a program's outcome probabilities on a chip. Simulators and likelihoods both call it."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from labctl_models import density
+from labctl_models.bench import Bench
+from labctl_models.chip import TAU, Chip
+from labctl_models.kernel import Table, build_table
+from labctl_models.line import STEPS_PER_NS, steps_per_sample
+from labctl_models.program import DrivePulse, Program
+from labctl_models.response import decay_rates
+from labctl_models.timeline import Idle, Kick, Step, Stretch, Timeline, timeline
+
+
+class Resolution(NamedTuple):
+    """The time step of the Hamiltonian, and how often decoherence is applied while flux is played."""
+
+    steps_per_ns: int = STEPS_PER_NS
+    stretch_ns: int = 4
+
+
+def _over_chips(function: Any, axes: tuple[int | None, ...], static: tuple[int, ...] = ()) -> Any:
+    return jax.jit(jax.vmap(function, axes), static_argnums=static)
+
+
+def _set_up(
+    chip: Chip, bias_phi0: Array, dt_ns: float, excitations: int, stretch_ns: int
+) -> tuple[Chip, Table, density.Rest, list[density.Decay]]:
+    chip = chip.biased(bias_phi0)
+    decays = [density.decay(decay_rates(chip), jnp.asarray(ns + 1.0), excitations) for ns in range(stretch_ns)]
+    return chip, build_table(chip, dt_ns, excitations), density.at_rest(chip, excitations), decays
+
+
+_set_up_chips = _over_chips(_set_up, (0, None, None, None, None), static=(2, 3, 4))
+_stretch_maps = _over_chips(density.stretch_maps, (0, 0, None, None, None, None, None), static=(4, 5, 6))
+_pulse_map = _over_chips(density.pulse_map, (0, None, None, None))
+_rotate = _over_chips(density.rotate, (0, 0))
+_advance = _over_chips(density.advance, (0, 0, 0))
+_idle = _over_chips(density.idle, (0, 0, None))
+_kick = _over_chips(density.kick, (0, 0, None))
+_measure = _over_chips(density.measure, (0, 0, 0, None, None))
+
+
+class _State(NamedTuple):
+    rho: Any
+    bare: bool
+
+
+class _Player:
+    """Plays timelines on a batch of chips at one bias, and keeps the maps that it will need again."""
+
+    def __init__(
+        self, chips: Chip, bench: Bench, bias_phi0: float, rate_gsps: int, resolution: Resolution, excitations: int
+    ) -> None:
+        self.bench, self.rate, self.steps = bench, rate_gsps, steps_per_sample(rate_gsps, resolution.steps_per_ns)
+        self.chips, self.table, self.rest, self.decays = _set_up_chips(
+            chips, bias_phi0, 1 / (rate_gsps * self.steps), excitations, resolution.stretch_ns
+        )
+        count = len(chips.q1_ghz)
+        self.start = _State(np.tile(density.thermal(bench.thermal_population, excitations), (count, 1, 1)), False)
+        self.no_pulse = np.tile(np.eye(3, dtype=complex), (count, 1, 1))
+        self.maps: dict[object, Any] = {}
+        self.uses: collections.Counter[Step] = collections.Counter()
+
+    def play(self, timelines: list[Timeline]) -> list[Array]:
+        names: dict[Step, int] = {}
+        spelt = [[names.setdefault(step, len(names)) for step in line.steps] for line in timelines]
+        self.uses.update(step for line in timelines for step in line.steps)
+        results, path, previous = {}, [self.start], list[int]()
+        for index in sorted(range(len(timelines)), key=spelt.__getitem__):  # so that neighbours share a beginning
+            line = timelines[index]
+            shared = sum(itertools.takewhile(bool, map(int.__eq__, previous, spelt[index])))
+            del path[shared + 1 :]
+            for step in line.steps[shared:]:
+                path.append(self._after(path[-1], step))
+            rho, previous = self._in_basis(path[-1], bare=False), spelt[index]
+            results[index] = _measure(rho, self.rest, *self._pulses(line.last), float(line.rest_ns))
+        return [results[index] for index in range(len(timelines))]
+
+    def _in_basis(self, state: _State, bare: bool) -> Any:
+        if state.bare == bare:
+            return state.rho
+        return _rotate(state.rho, self.rest.to_bare if bare else self.rest.to_dressed)
+
+    def _after(self, state: _State, step: Step) -> _State:
+        rho = self._in_basis(state, bare=isinstance(step, Stretch))
+        if isinstance(step, Idle):
+            return _State(_idle(rho, self.rest, float(step.duration_ns)), False)
+        if isinstance(step, Kick):
+            return _State(_kick(rho, *self._pulses(step)), False)
+        if (maps := self.maps.get(step)) is None:
+            samples, memory = np.frombuffer(step.samples), self.chips.ring_ns * self.rate
+            maps = _stretch_maps(self.chips, self.table, samples, step.duration_ns, self.rate, self.steps, memory)
+            if self.uses[step] > 1:
+                self.maps[step] = maps
+        return _State(_advance(rho, maps, self.decays[step.duration_ns - 1]), True)
+
+    def _pulses(self, kick: Kick) -> tuple[tuple[Any, ...], NDArray[np.float64]]:
+        phases = [p.phase_rad - TAU * p.frequency_ghz * (p.start_ns + p.end_ns) / 2 if p else 0.0 for p in kick.pulses]
+        return tuple(self._pulse(pulse) if pulse else self.no_pulse for pulse in kick.pulses), np.array(phases)
+
+    def _pulse(self, pulse: DrivePulse) -> Any:
+        shape = (pulse.qubit, pulse.duration_ns, pulse.amplitude, pulse.drag_ns, pulse.frequency_ghz)
+        if shape not in self.maps:
+            steps = _drive_steps((self.bench.rabi_ghz[pulse.qubit - 1] * pulse.envelope()).tobytes())
+            self.maps[shape] = _pulse_map(self.rest, pulse.qubit - 1, pulse.frequency_ghz, steps)
+        return self.maps[shape]
+
+
+@functools.lru_cache(maxsize=64)
+def _drive_steps(envelope_ghz: bytes) -> NDArray[np.complex128]:
+    return density.drive_steps(np.frombuffer(envelope_ghz, complex))
+
+
+def _excitations(line: Timeline) -> int:
+    """Two are enough unless pulses in mid-sequence can drive a qubit whose neighbour has leaked."""
+    return 3 if sum(isinstance(step, Kick) for step in line.steps) > 1 else 2
+
+
+def level_chances(
+    chips: Chip, programs: Sequence[Program], bench: Bench, resolution: Resolution | None = None
+) -> list[Array]:
+    """For each program, the chance of each pair of levels at the readout, with shape (chips, 9).
+
+    Every number of `chips` is an array over the chips. The result can be differentiated in them.
+    """
+    resolution = resolution or Resolution()
+    timelines = [timeline(program, chips.ring_ns, resolution.stretch_ns) for program in programs]
+    groups = collections.defaultdict(list)
+    for index, program in enumerate(programs):
+        groups[program.bias_phi0, program.sample_rate_gsps].append(index)
+    results: dict[int, Array] = {}
+    for (bias_phi0, rate_gsps), members in groups.items():
+        lines = [timelines[index] for index in members]
+        player = _Player(chips, bench, bias_phi0, rate_gsps, resolution, max(map(_excitations, lines)))
+        results.update(zip(members, player.play(lines), strict=True))
+    return [results[index] for index in range(len(programs))]
+
+
+def repeated(chip: Chip, count: int = 1) -> Chip:
+    """A batch of `count` copies of a chip, or a batch with all its numbers broadcast to that length."""
+    batch: Chip = jax.tree.map(lambda number: np.broadcast_to(np.asarray(number, float), count), chip)
+    return batch

@@ -1,0 +1,164 @@
+"""A chip's Hamiltonian, one sector of equal excitation number at a time.
+
+Counter-rotating terms join sector N to N ± 2 across gaps of about 10 GHz, far above anything that
+the flux line carries. They are folded into each sector, so a gate needs only blocks of 3 and 6 states.
+"""
+
+import functools
+import itertools
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from labctl_models.chip import FLUX_LIMIT_PHI0, RWA_RAD_PER_NS_PER_PHI0, TAU, Chip, Real
+
+State: TypeAlias = tuple[int, ...]
+"""The excitations of qubit 1, qubit 2 and the coupler."""
+
+COMPUTATIONAL: dict[int, list[State]] = {1: [(0, 1, 0), (1, 0, 0)], 2: [(1, 1, 0)]}
+
+
+def times(a: Array, b: Array) -> Array:
+    """The matrix product, written out: for matrices this small XLA's fused loop beats its `dot`."""
+    return functools.reduce(jnp.add, (a[..., :, k, None] * b[..., None, k, :] for k in range(b.shape[-2])))
+
+
+def _states(levels: int, excitations: int) -> list[State]:
+    return [state for state in itertools.product(range(levels), repeat=3) if sum(state) == excitations]
+
+
+def sector(levels: int, excitations: int) -> list[State]:
+    """The states that are propagated. Levels above the third only shift them."""
+    return _states(min(levels, 3), excitations)
+
+
+def lowering(rows: list[State], columns: list[State]) -> NDArray[np.float64]:
+    """<row|a|column> for each of the three modes."""
+    change = np.reshape(columns, (1, -1, 3)) - np.reshape(rows, (-1, 1, 3))
+    amplitude = np.sqrt(np.reshape(columns, (-1, 3)))
+    return np.stack([(change == step).all(-1) * amplitude[:, mode] for mode, step in enumerate(np.eye(3))])
+
+
+def _squid_ghz(chip: Chip, flux_phi0: Real) -> Array:
+    asymmetry = (chip.coupler_min_ghz / chip.coupler_max_ghz) ** 4
+    idle = jnp.arcsin(jnp.sqrt((1 - (chip.coupler_idle_ghz / chip.coupler_max_ghz) ** 4) / (1 - asymmetry)))
+    squared = 1 - (1 - asymmetry) * jnp.sin(idle + jnp.pi * flux_phi0) ** 2
+    return jnp.asarray(chip.coupler_max_ghz * jnp.sqrt(jnp.sqrt(squared)))
+
+
+def idle_slope_ghz_per_phi0(chip: Chip) -> Real:
+    """How the coupler moves with flux at `coupler_idle_ghz`."""
+    if chip.model == "rwa":
+        return RWA_RAD_PER_NS_PER_PHI0 / TAU
+    low, idle, high = chip.coupler_min_ghz**4, chip.coupler_idle_ghz**4, chip.coupler_max_ghz**4
+    return -np.pi / 2 * ((high - idle) * (idle - low)) ** 0.5 / chip.coupler_idle_ghz**3
+
+
+def coupler_ghz(chip: Chip, flux_phi0: Real = 0.0) -> Array:
+    """The coupler's bare frequency when this flux, counted from idle, reaches the SQUID."""
+    total = chip.flux_offset_phi0 + flux_phi0
+    if chip.model == "jackal":
+        return _squid_ghz(chip, total)
+    return jnp.asarray(chip.coupler_idle_ghz + idle_slope_ghz_per_phi0(chip) * total)
+
+
+def _matrix(chip: Chip, frequency_ghz: Array, states: list[State]) -> Array:
+    """H in rad/ns on these states, for each coupler frequency."""
+    number = np.array(states, float)
+    change = np.abs(number[:, None] - number[None])
+    raised = np.sqrt(np.maximum(number[:, None], number[None]))
+
+    def xx(a: int, b: int) -> NDArray[np.float64]:
+        joined = (change[..., a] == 1) & (change[..., b] == 1) & (change.sum(-1) == 2)
+        return np.asarray(joined * raised[..., a] * raised[..., b])
+
+    f = frequency_ghz[..., None, None]
+    scale = jnp.sqrt(f / chip.coupler_idle_ghz) if chip.model == "jackal" else 1.0
+    modes = zip((chip.q1_ghz, chip.q2_ghz, f), (chip.eta1_ghz, chip.eta2_ghz, chip.etac_ghz), number.T, strict=True)
+    bare = sum(ghz * np.diag(n) + eta * np.diag(n * (n - 1) / 2) for ghz, eta, n in modes)
+    coupling = scale * (chip.g1_ghz * xx(0, 2) + chip.g2_ghz * xx(1, 2)) + chip.g12_ghz * xx(0, 1)
+    return jnp.asarray(TAU * (bare + coupling))
+
+
+def _folded(chip: Chip, frequency_ghz: Array, excitations: int) -> Array:
+    near = sector(chip.levels, excitations)
+    if chip.model != "jackal":
+        return _matrix(chip, frequency_ghz, near)
+    far, size = _states(chip.levels, excitations - 2) + _states(chip.levels, excitations + 2), len(near)
+    whole = _matrix(chip, frequency_ghz, near + far)
+    energy = jnp.diagonal(whole, axis1=-2, axis2=-1)
+    own, link, other = whole[..., :size, :size], whole[..., size:, :size], whole[..., size:, size:]
+    gaps = energy[..., None, :size] - energy[..., size:, None]
+    # The sector's true states are the columns of [1; X], where link + other X = X own to this order. The
+    # energies are variational in X, so two rounds of that fixed point leave errors below 1 Hz.
+    x = link / gaps
+    x = x + (link + other @ x - x @ own) / gaps
+    raw = own + link.mT @ x + x.mT @ (link + other @ x)
+    norm = np.eye(size) - x.mT @ x / 2 + 3 / 8 * (x.mT @ x) @ (x.mT @ x)
+    return jnp.asarray(norm @ raw @ norm)
+
+
+def blocks(chip: Chip, frequency_ghz: Array, excitations: int) -> list[Array]:
+    """H in rad/ns, above the ground state, in the sectors 1 to `excitations`, for each coupler frequency."""
+    ground, *rest = (_folded(chip, frequency_ghz, n) for n in range(excitations + 1))
+    return [block - ground * np.eye(block.shape[-1]) for block in rest]
+
+
+class Spectrum(NamedTuple):
+    """One sector's idle eigenstates, in the order of the bare states that they come from."""
+
+    energies: Array
+    vectors: Array
+
+
+def idle_spectra(chip: Chip, excitations: int = 2) -> list[Spectrum]:
+    def labelled(block: Array) -> Spectrum:
+        energies, vectors = jnp.linalg.eigh(block)
+        # Greedy matching, strongest overlap first, so that two bare states never claim one eigenstate.
+        overlap, order = jnp.abs(vectors), jnp.zeros(len(block), int)
+        for _ in range(len(block)):
+            bare, dressed = jnp.divmod(jnp.argmax(overlap), len(block))
+            taken = (np.arange(len(block))[:, None] == bare) | (np.arange(len(block)) == dressed)
+            overlap = jnp.where(taken, -1.0, overlap)
+            order = jnp.where(np.arange(len(block)) == bare, dressed, order)
+        vectors = vectors[:, order]
+        return Spectrum(energies[order], vectors * jnp.where(jnp.diagonal(vectors) < 0, -1, 1))
+
+    return [labelled(block) for block in blocks(chip, coupler_ghz(chip), excitations)]
+
+
+def computational(levels: int, excitations: int) -> NDArray[np.intp]:
+    """Where |01> and |10>, or |11>, stand in their sector."""
+    return np.array([sector(levels, excitations).index(state) for state in COMPUTATIONAL[excitations]])
+
+
+class Frequencies(NamedTuple):
+    """What a calibration measures: each dressed qubit with the other in 0, the bare coupler, and the static ZZ."""
+
+    dressed_q1_ghz: Array
+    dressed_q2_ghz: Array
+    coupler_ghz: Array
+    zz_ghz: Array
+
+
+def frequencies(chip: Chip) -> Frequencies:
+    one, two = idle_spectra(chip)
+    q2, q1 = one.energies[computational(chip.levels, 1)] / TAU
+    both = two.energies[computational(chip.levels, 2)[0]] / TAU
+    return Frequencies(q1, q2, coupler_ghz(chip), both - q1 - q2)
+
+
+def flux_for(chip: Chip, target_ghz: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The AWG output within the limit that settles the coupler nearest to each frequency."""
+    outputs = np.linspace(-FLUX_LIMIT_PHI0, FLUX_LIMIT_PHI0, 601)
+    reached = np.asarray(_settled_ghz(chip, outputs))
+    return np.asarray(outputs[np.abs(reached - target_ghz[..., None]).argmin(-1)])
+
+
+@jax.jit
+def _settled_ghz(chip: Chip, outputs_phi0: Array) -> Array:
+    return coupler_ghz(chip, chip.flux_gain * outputs_phi0)

@@ -1,0 +1,100 @@
+"""Pulse-level programs: all that a routine can ask a device to play. Times count from the start of each shot."""
+
+import itertools
+from typing import Literal, Self
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+
+from labctl_models.predistortion import Filter
+from labctl_models.records import Record
+
+FLUX_STEP_PHI0 = 2.0**-18
+"""The AWG's resolution, about 16 bits over the flux limit. Samples are rounded towards zero."""
+
+
+class DrivePulse(Record):
+    """A raised-cosine DRAG pulse. It plays Re(envelope · exp(i phase - 2πi frequency t)), with t from the shot's start.
+
+    `amplitude` is the peak, as a share of full scale. A phase of 0 turns the qubit about X, and π/2 about Y.
+    """
+
+    qubit: Literal[1, 2]
+    start_ns: int = pydantic.Field(ge=0)
+    duration_ns: int = pydantic.Field(ge=4, multiple_of=2)
+    amplitude: float
+    drag_ns: float
+    frequency_ghz: float
+    phase_rad: float = 0.0
+
+    @property
+    def end_ns(self) -> int:
+        return self.start_ns + self.duration_ns
+
+    def envelope(self) -> NDArray[np.complex128]:
+        """One complex sample for each ns."""
+        angle = 2 * np.pi * (np.arange(self.duration_ns) + 0.5) / self.duration_ns
+        slope = np.pi / self.duration_ns * np.sin(angle)
+        return np.asarray(self.amplitude * ((1 - np.cos(angle)) / 2 + 1j * self.drag_ns * slope))
+
+
+class FluxPulse(Record):
+    """A waveform on the coupler's line, played `repeats` times with `gap_ns` between them."""
+
+    start_ns: int = pydantic.Field(ge=0)
+    samples_phi0: tuple[float, ...] = pydantic.Field(min_length=1)
+    repeats: int = pydantic.Field(1, ge=1)
+    gap_ns: int = pydantic.Field(0, ge=0)
+
+    def spans_ns(self, rate_gsps: int) -> list[tuple[int, int]]:
+        length = -(-len(self.samples_phi0) // rate_gsps)
+        starts = (self.start_ns + k * (length + self.gap_ns) for k in range(self.repeats))
+        return [(start, start + length) for start in starts]
+
+
+class ReadoutPulse(Record):
+    """Both qubits' readout tones. They end the shot."""
+
+    start_ns: int = pydantic.Field(ge=0)
+    duration_ns: int = pydantic.Field(1000, gt=0)
+    amplitude: float = pydantic.Field(0.5, gt=0)
+
+
+class Program(Record):
+    """One sequence, run `shots` times. Waits are the gaps between pulses."""
+
+    drives: tuple[DrivePulse, ...] = ()
+    flux: tuple[FluxPulse, ...] = ()
+    readout: ReadoutPulse
+    sample_rate_gsps: int = pydantic.Field(1, ge=1)
+    bias_phi0: float = 0.0
+    predistortion: Filter = Filter()
+    shots: int = pydantic.Field(1, ge=1)
+
+    @pydantic.model_validator(mode="after")
+    def _in_order(self) -> Self:
+        lines = [[(p.start_ns, p.end_ns) for p in self.drives if p.qubit == qubit] for qubit in (1, 2)]
+        for spans in (*lines, self.flux_spans_ns()):
+            for (_, end), (start, _) in itertools.pairwise(sorted(spans)):
+                if end > start:
+                    raise ValueError(f"two pulses on one line overlap at {start} ns")
+            if spans and max(spans)[1] > self.readout.start_ns:
+                raise ValueError("a pulse lasts beyond the start of the readout")
+        return self
+
+    def flux_spans_ns(self) -> list[tuple[int, int]]:
+        return [span for pulse in self.flux for span in pulse.spans_ns(self.sample_rate_gsps)]
+
+    def flux_trace(self) -> NDArray[np.float64]:
+        """The AWG's samples up to the readout, as they are played: predistorted and quantised, without the bias."""
+        rate = self.sample_rate_gsps
+        trace = np.zeros(self.readout.start_ns * rate)
+        for pulse in self.flux:
+            for start, _ in pulse.spans_ns(rate):
+                trace[start * rate : start * rate + len(pulse.samples_phi0)] = pulse.samples_phi0
+        return quantised(self.predistortion.apply(trace))
+
+
+def quantised(samples_phi0: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.trunc(samples_phi0 / FLUX_STEP_PHI0) * FLUX_STEP_PHI0 + 0.0

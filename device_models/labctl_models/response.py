@@ -1,0 +1,128 @@
+"""What a flux waveform does to a chip: its gate matrix and its decoherence error, both differentiable."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import block_diag
+from jax.typing import ArrayLike
+
+from labctl_models.chip import MODES, Chip
+from labctl_models.fidelity import TARGETS, GateName, free_z_error
+from labctl_models.hamiltonian import computational, idle_spectra, lowering, sector, times
+from labctl_models.kernel import Table, build_table, evolve, step_maps
+from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
+
+T = TypeVar("T")
+
+
+def each(function: Callable[[Any], T], batch: Any) -> T:
+    """Map over a batch of chips: in turn on a CPU, where one chip's steps fit the cache, and at once on a GPU."""
+    mapped: T = jax.lax.map(function, batch) if jax.default_backend() == "cpu" else jax.vmap(function)(batch)
+    return mapped
+
+
+class Prepared(NamedTuple):
+    """All that can be computed for a chip before the waveform is known."""
+
+    chip: Chip
+    table: Table
+    energies: list[Array]
+    vectors: list[Array]
+
+
+@functools.partial(jax.jit, static_argnames=("rate_gsps", "steps_per_ns", "bare"))
+def prepare(chip: Chip, rate_gsps: float = 0, steps_per_ns: int = STEPS_PER_NS, bare: bool = False) -> Prepared:
+    """`rate_gsps` defaults to the model's own. With `bare`, gates are between bare states instead of dressed ones."""
+    rate_gsps = rate_gsps or chip.sample_rate_gsps
+    table = build_table(chip, 1 / (rate_gsps * steps_per_sample(rate_gsps, steps_per_ns)))
+    energies, vectors = [], []
+    for excitations, spectrum in enumerate(idle_spectra(chip), 1):
+        columns = computational(chip.levels, excitations)
+        energies.append(spectrum.energies[columns])
+        vectors.append((jnp.eye(len(spectrum.energies)) if bare else spectrum.vectors)[:, columns] + 0j)
+    return Prepared(chip, table, energies, vectors)
+
+
+def decay_rates(chip: Chip) -> tuple[Array, Array]:
+    """Each mode's rates per ns: of energy loss, and of the jump operator n that dephases it."""
+    t1, t2 = (1e3 * jnp.array([getattr(chip, f"{time}_{mode}_us") for mode in MODES]) for time in ("t1", "t2"))
+    return 1 / t1, 2 / t2 - 1 / t1
+
+
+def _error_rate(chip: Chip, one: Array, two: Array) -> Array:
+    """The average gate error per ns from decoherence, to first order, summed over the moments given."""
+
+    def power(z: Array) -> Array:
+        return jnp.sum(z.real**2 + z.imag**2, axis=(-3, -2, -1))
+
+    states = [sector(chip.levels, n) for n in range(3)]
+    n1, n2 = (np.array(states[n], float).T for n in (1, 2))
+    filled1, filled2 = (jnp.sum(z.real**2 + z.imag**2, axis=-1) for z in (one, two))
+    mean1, mean2 = n1 @ filled1.T, n2 @ filled2.T
+    # With one excitation, n and a each pick one row of `one`, and that row's power is mean1.
+    lowered = times(one.conj().mT, times(jnp.asarray(lowering(states[1], states[2]))[:, None], two))
+    loss = (mean1 + mean2).sum(-1) / 4 - (mean1.sum(-1) + power(lowered)) / 20
+    dephasing = (mean1 + n2**2 @ filled2.T) / 4 - ((mean1 + mean2) ** 2 + mean1**2 + mean2**2) / 20
+    loss_rate, dephasing_rate = decay_rates(chip)
+    return loss_rate @ loss + dephasing_rate @ dephasing.sum(-1)
+
+
+class Response(NamedTuple):
+    """`matrix` is the 4×4 gate over the window, in the laboratory frame."""
+
+    matrix: Array
+    decoherence: Array
+
+
+def respond(
+    prepared: Prepared,
+    samples_phi0: Array,
+    window: int,
+    skip: int = 0,
+    rate_gsps: float = 0,
+    steps_per_ns: int = STEPS_PER_NS,
+) -> Response:
+    """The gate that the `window` samples after the first `skip` make. Rate and steps are as in `prepare`.
+
+    Samples after the window let the line ring down. They are simulated, and only their idle evolution is taken out.
+    """
+    chip = prepared.chip
+    rate_gsps = rate_gsps or chip.sample_rate_gsps
+    steps = steps_per_sample(rate_gsps, steps_per_ns)
+    maps = step_maps(prepared.table, step_frequencies(chip, samples_phi0, rate_gsps, steps, skip))
+    paths = [evolve(one, start) for one, start in zip(maps, prepared.vectors, strict=True)]
+    extra_ns = (len(samples_phi0) - skip - window) / rate_gsps
+    parts = [
+        jnp.exp(1j * energies * extra_ns)[:, None] * times(vectors.T, path[-1])
+        for energies, vectors, path in zip(prepared.energies, prepared.vectors, paths, strict=True)
+    ]
+    one, two = (path[(steps - 1) // 2 : window * steps : steps] for path in paths)
+    return Response(block_diag(jnp.ones((1, 1)), *parts), _error_rate(chip, one, two) / rate_gsps)
+
+
+def respond_alone(prepared: Prepared, flux_phi0: Array) -> Response:
+    """The response to one waveform, at the model's sample rate, on a quiet line."""
+    quiet = prepared.chip.ring_ns * prepared.chip.sample_rate_gsps
+    return respond(prepared, jnp.pad(flux_phi0, (0, quiet)), len(flux_phi0))
+
+
+def gate_error(chip: Chip, flux_phi0: ArrayLike, gate: GateName = "sqrt_iswap") -> Array:
+    """The error of a waveform with the best Z rotations: 1 - average gate fidelity, leakage included.
+
+    `flux_phi0` is sampled at the model's rate (1 GS/s but for `rwa`). Works under `jit`, `grad` and `vmap`.
+    """
+    fixed = not any(isinstance(number, jax.core.Tracer) for number in jax.tree.leaves(chip))
+    with jax.core.eval_context() if fixed else contextlib.nullcontext():  # under jit, a fixed table is built once
+        prepared = prepare(chip)
+    return _gate_error(prepared, jnp.asarray(flux_phi0, float), TARGETS[gate])
+
+
+@jax.jit
+def _gate_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Array:
+    return free_z_error(respond_alone(prepared, flux_phi0).matrix, target)

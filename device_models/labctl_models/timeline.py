@@ -1,0 +1,76 @@
+"""Cut a program into steps whose maps can be shared between programs.
+
+A drive pulse acts at its midpoint, through its exact map in the idle chip's interaction picture. The
+flux line is followed through the whole shot, so two stretches share a map only if their histories match.
+"""
+
+import functools
+import itertools
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from labctl_models.program import DrivePulse, Program
+
+
+class Idle(NamedTuple):
+    """A time in which the flux line is quiet."""
+
+    duration_ns: int
+
+
+class Stretch(NamedTuple):
+    """A few ns of flux. `samples` holds the line's memory and then the stretch, padded to a fixed length."""
+
+    samples: bytes
+    duration_ns: int
+
+
+class Kick(NamedTuple):
+    """The drive pulses, of qubit 1 and of qubit 2, that share a midpoint."""
+
+    pulses: tuple[DrivePulse | None, DrivePulse | None]
+
+
+Step: TypeAlias = Idle | Stretch | Kick
+
+
+class Timeline(NamedTuple):
+    """The `steps`, then the `last` pulses, and `rest_ns` until the readout."""
+
+    steps: tuple[Step, ...]
+    last: Kick
+    rest_ns: int
+
+
+def _kicks(program: Program) -> dict[int, Kick]:
+    pulses = {(pulse.start_ns + pulse.duration_ns // 2, pulse.qubit): pulse for pulse in program.drives}
+    return {time: Kick((pulses.get((time, 1)), pulses.get((time, 2)))) for time, _ in pulses}
+
+
+@functools.lru_cache(maxsize=1024)
+def timeline(program: Program, memory_ns: int, stretch_ns: int) -> Timeline:
+    rate, kicks, spans = program.sample_rate_gsps, _kicks(program), program.flux_spans_ns()
+    end, last = program.readout.start_ns, Kick((None, None))
+    if kicks and max(kicks) >= max((stop for _, stop in spans), default=0):
+        end = max(kicks)
+        last = kicks.pop(end)
+    trace = np.pad(program.flux_trace(), memory_ns * rate) if spans else np.zeros(0)
+    busy_ns = np.flatnonzero(trace) // rate - memory_ns
+
+    steps: list[Step] = []
+    for time, stop in itertools.pairwise(sorted({0, end, *kicks, *(start for start, _ in spans)})):
+        if time in kicks:
+            steps.append(kicks[time])
+        while time < stop:
+            felt = np.searchsorted(busy_ns, time - memory_ns)
+            quiet_until = min(stop, int(busy_ns[felt])) if felt < len(busy_ns) else stop
+            if quiet_until > time:
+                steps.append(Idle(quiet_until - time))
+                time = quiet_until
+                continue
+            length = min(stretch_ns, stop - time)
+            samples = trace[time * rate : (time + memory_ns + length) * rate].tobytes()
+            steps.append(Stretch(samples + bytes(8 * rate * (stretch_ns - length)), length))
+            time += length
+    return Timeline(tuple(steps), last, program.readout.start_ns - end)
