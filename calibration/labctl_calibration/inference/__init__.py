@@ -1,0 +1,1 @@
+"""From shots to a belief, and from a belief to the next shots."""

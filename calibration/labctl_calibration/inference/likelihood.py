@@ -1,0 +1,68 @@
+"""The exact likelihood of counted shots, for many chips at once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl_models.belief import Batch
+from labctl_models.bench import OUTCOMES, Bench
+from labctl_models.drift import Drift
+from labctl_models.forward import level_chances
+from labctl_models.program import Program
+
+Floats = NDArray[np.float64]
+
+LANES = 32
+"""Chips go through the forward model this many at a time, so that it is compiled once."""
+
+_STRAY = 1e-4
+"""The share of shots that may be read as anything. It keeps one freak shot from ruling out the right chip."""
+
+_MODEL_ERROR = 0.006
+"""How far the root of a predicted chance may be off, through the model's finite steps, without being a misfit."""
+
+_MISFIT_SIGMAS = 5.0
+
+
+def chances(prior: Drift, bench: Bench, points: Floats, programs: Sequence[Program]) -> Floats:
+    """The chance of each read outcome, with shape (points, programs, 9)."""
+    padded = np.pad(points, [(0, -len(points) % LANES), (0, 0)], "edge").reshape(-1, LANES, points.shape[1])
+    levels = np.concatenate([np.stack(level_chances(prior.chips(block), programs, bench), 1) for block in padded])
+    return np.asarray((1 - _STRAY) * np.maximum(levels[: len(points)], 0) @ bench.confusion() + _STRAY / OUTCOMES)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    prior: Drift
+    bench: Bench
+    batches: Sequence[Batch]
+
+    @property
+    def counts(self) -> Floats:
+        return np.concatenate([batch.counts for batch in self.batches])
+
+    def chances(self, points: Floats) -> Floats:
+        return chances(self.prior, self.bench, points, [p for batch in self.batches for p in batch.programs])
+
+    def log(self, points: Floats) -> Floats:
+        return np.asarray(np.sum(self.counts * np.log(self.chances(points)), axis=(1, 2)))
+
+    def explains(self, predicted: Floats, rng: np.random.Generator) -> bool:
+        """Whether shots drawn from these chances could look like the real ones: all, and the last batch's alone.
+
+        The deviance is compared with that of simulated counts, since small counts do not follow χ².
+        """
+        counts = self.counts
+        shots = counts.sum(-1)
+        drawn = rng.multinomial(shots.astype(int), predicted / predicted.sum(-1, keepdims=True), (200, len(shots)))
+        real, usual = (
+            2 * np.sum(seen * np.log(np.maximum(seen, 1) / (shots[:, None] * predicted)), axis=-1)
+            for seen in (counts, drawn)
+        )
+        excess = real - 4 * shots * _MODEL_ERROR**2
+        return all(
+            excess[part].sum() < usual[:, part].sum(1).mean() + _MISFIT_SIGMAS * usual[:, part].sum(1).std() + 4
+            for part in (slice(None), slice(-len(self.batches[-1].programs), None))
+        )

@@ -1,0 +1,73 @@
+"""The experiments from which each batch is chosen: prepare, play flux or wait, turn, and read out."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from labctl_calibration.inference.choice import Probe
+from labctl_calibration.state import PULSE_NS, LabState
+from labctl_models.chip import TAU
+from labctl_models.gate import Gate
+from labctl_models.hamiltonian import flux_for
+from labctl_models.predistortion import Filter
+from labctl_models.program import FluxPulse, Program
+
+_ANGLES = {"0": 0.0, "+": math.pi / 2, "1": math.pi}
+_SETTLE_NS = 4
+_MAX_PLATEAU_NS = 160
+_MAX_TRAIN_NS = 600
+
+
+def _probe(
+    state: LabState, prepared: str, busy_ns: int, flux: Sequence[FluxPulse] = (), predistortion: Filter | None = None
+) -> Probe:
+    """`prepared` has 0, + or 1 for each qubit. With a +, both qubits are read along X and along Y."""
+    start = [drive.pulse(0, _ANGLES[level]) for drive, level in zip(state.drives, prepared, strict=True) if level != "0"]
+    end_ns = PULSE_NS + busy_ns
+    turns = [[drive.pulse(end_ns, math.pi / 2, phase) for drive in state.drives] for phase in (0, math.pi / 2)]
+    return tuple(
+        Program(
+            drives=(*start, *turn),
+            flux=tuple(flux),
+            readout=state.readout.replace(start_ns=end_ns + (PULSE_NS if turn else _SETTLE_NS)),
+            sample_rate_gsps=state.drift.design.sample_rate_gsps,
+            bias_phi0=state.bias_phi0,
+            predistortion=predistortion or Filter(),
+        )
+        for turn in (turns if "+" in prepared else [[]])
+    )
+
+
+def ramsey(state: LabState, sigmas_ghz: Sequence[float]) -> Iterator[Probe]:
+    """Both qubits at once, at delays over which each one's uncertainty turns its phase by up to a radian."""
+    design = state.drift.design
+    longest_ns = 500 * min(design.t2_q1_us, design.t2_q2_us, 200)
+    delays = {min(turn / (TAU * max(sigma, 1e-9)), longest_ns) for sigma in sigmas_ghz for turn in (0.1, 0.4, 0.6, 0.8)}
+    for delay_ns in sorted({max(0, round(delay) - PULSE_NS // 2) for delay in delays}):
+        yield _probe(state, "++", delay_ns)
+
+
+def plateaus(state: LabState, preparations: Sequence[str], rng: np.random.Generator) -> Iterator[Probe]:
+    """Square pulses that bring the coupler near a qubit, up to three times as long as any played so far."""
+    chip, rate = state.known.mean_chip().biased(state.bias_phi0), state.drift.design.sample_rate_gsps
+    away = np.array([[-0.7, 0.3, 1.3, 3.5], [-0.3, 0.7, 2.0, 7.0]]) + rng.uniform(-0.3, 0.3, (2, 4))
+    away *= np.sign(chip.coupler_idle_ghz - np.array([[chip.q1_ghz], [chip.q2_ghz]]))
+    levels = flux_for(chip, np.array([[chip.q1_ghz], [chip.q2_ghz]]) + away * [[chip.g1_ghz], [chip.g2_ghz]])
+    played = (pulse.samples_phi0 for batch in state.known.evidence for p in batch.programs for pulse in p.flux)
+    longest_ns = min(_MAX_PLATEAU_NS, 3 * max((len(s) // rate for s in played if len(set(s)) == 1), default=2))
+    for level in np.unique(levels):
+        for length_ns in np.unique(np.ceil(longest_ns * 0.65 ** (np.arange(5) + rng.uniform(size=5))).astype(int)):
+            pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=(level,) * (length_ns * rate))
+            yield from (_probe(state, prepared, int(length_ns), [pulse]) for prepared in preparations)
+
+
+def gate_trains(state: LabState, gate: Gate, preparations: Sequence[str], rng: np.random.Generator) -> Iterator[Probe]:
+    """The gate, repeated to amplify its errors. The gap sets the Z rotation between repeats, and so which errors."""
+    length_ns = round(gate.duration_ns)
+    for gap_ns in rng.choice(6, 3, replace=False):
+        for repeats in (1, 2, 3, 5, 8, 12, 16):
+            if repeats == 1 or repeats * length_ns <= _MAX_TRAIN_NS:
+                pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=gate.flux_phi0, repeats=repeats, gap_ns=gap_ns)
+                busy_ns = repeats * (length_ns + pulse.gap_ns)
+                yield from (_probe(state, prepared, busy_ns, [pulse], gate.predistortion) for prepared in preparations)

@@ -1,0 +1,131 @@
+"""Everything that the lab knows, as one immutable value."""
+
+import math
+from typing import Literal, Self
+
+from labctl_data.errors import JobFailed
+from labctl_data.history import Summary
+from labctl_models.belief import Belief, Estimate, Interval
+from labctl_models.bench import Bench
+from labctl_models.chip import TAU
+from labctl_models.drift import Drift
+from labctl_models.fidelity import GateName
+from labctl_models.forward import repeated
+from labctl_models.gate import Gate
+from labctl_models.predistortion import Filter
+from labctl_models.program import DrivePulse, ReadoutPulse
+from labctl_models.records import Record
+from labctl_models.scoring import batch_frequencies
+
+
+class Drive(Record):
+    """One qubit's single-qubit pulses."""
+
+    qubit: Literal[1, 2]
+    frequency_ghz: float
+    pi_amplitude: float
+    drag_ns: float
+
+    def pulse(self, start_ns: int, angle_rad: float, phase_rad: float = 0.0) -> DrivePulse:
+        return DrivePulse(
+            qubit=self.qubit,
+            start_ns=start_ns,
+            duration_ns=PULSE_NS,
+            amplitude=self.pi_amplitude * angle_rad / math.pi,
+            drag_ns=self.drag_ns,
+            frequency_ghz=self.frequency_ghz,
+            phase_rad=phase_rad % TAU,
+        )
+
+
+PULSE_NS = 20
+
+
+class Calibration(Record):
+    """Each dressed qubit with the other in 0, and the bare coupler with no pulse, at `bias_phi0`."""
+
+    dressed_q1_ghz: Estimate
+    dressed_q2_ghz: Estimate
+    coupler_ghz: Estimate
+    bias_phi0: float
+
+
+class Benchmark(Record):
+    """A gate's average error and leakage, measured without a model of the chip."""
+
+    error: Interval
+    leakage: Interval
+
+
+class StoredGate(Record):
+    """`stale` means that the chip was seen to change after the gate was made."""
+
+    gate: Gate
+    made_by: str
+    predicted_error: float
+    measured: Benchmark | None = None
+    stale: bool = False
+
+
+class LabState(Record):
+    """`drift` holds the design values, and `bench` the readout classifier. The gate made last is last in `gates`.
+
+    `model_fits` is False once the data have shown something that the chip's model lacks.
+    """
+
+    drift: Drift
+    bench: Bench = Bench()
+    drives: tuple[Drive, Drive]
+    readout: ReadoutPulse = ReadoutPulse(start_ns=0)
+    bias_phi0: float = 0.0
+    predistortion: Filter = Filter()
+    belief: Belief | None = None
+    calibration: Calibration | None = None
+    model_fits: bool = True
+    gates: dict[GateName, StoredGate] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @classmethod
+    def from_design(cls, drift: Drift) -> Self:
+        """The pulses that the design values call for."""
+        design, bench = drift.design, Bench()
+        dressed = batch_frequencies(repeated(design), 0.0)
+        drives = [
+            Drive(qubit=qubit, frequency_ghz=ghz[0], pi_amplitude=1 / (rabi * PULSE_NS), drag_ns=-0.5 / (TAU * eta))
+            for qubit, ghz, rabi, eta in (
+                (1, dressed.dressed_q1_ghz, bench.rabi_ghz[0], design.eta1_ghz),
+                (2, dressed.dressed_q2_ghz, bench.rabi_ghz[1], design.eta2_ghz),
+            )
+        ]
+        return cls(drift=drift, bench=bench, drives=tuple(drives))
+
+    @property
+    def known(self) -> Belief:
+        if self.belief is None:
+            raise JobFailed("the lab has no calibration yet; run `labctl calibrate`")
+        return self.belief
+
+    def gate(self, name: GateName | None = None) -> StoredGate:
+        """The current gate of this kind, by default the one made last."""
+        if not self.gates or (name and name not in self.gates):
+            which, option = (f"{name} gate", f" --gate {name}") if name else ("gate", "")
+            raise JobFailed(f"the lab has no {which} yet; run `labctl tune{option}` or `labctl deploy{option}`")
+        return self.gates[name or next(reversed(self.gates))]
+
+    def with_gate(self, stored: StoredGate) -> Self:
+        others = {name: other for name, other in self.gates.items() if name != stored.gate.gate}
+        return self.replace(gates=others | {stored.gate.gate: stored})
+
+    def summary(self) -> Summary:
+        summary: Summary = {"bias_phi0": self.bias_phi0}
+        for name, value in self.calibration or ():
+            if isinstance(value, Estimate):
+                summary |= {name: value.value, f"{name.removesuffix('_ghz')}.sigma_ghz": value.sigma}
+        if not self.model_fits:
+            summary["model"] = "contradicted by the data"
+        for name, stored in self.gates.items():
+            summary[f"{name}.made_by"] = stored.made_by + " (stale: the chip has changed since)" * stored.stale
+            summary[f"{name}.duration_ns"] = stored.gate.duration_ns
+            summary[f"{name}.predicted_error"] = stored.predicted_error
+            if stored.measured:
+                summary[f"{name}.measured_error"] = stored.measured.error.value
+        return summary

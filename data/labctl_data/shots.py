@@ -1,0 +1,31 @@
+"""Raw shots: one Zarr store for each batch, which `xarray.open_zarr` opens."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from labctl_data.files import staged
+
+FORMAT_VERSION = 1
+
+
+def save(folder: Path, batch: int, iq_v: Sequence[NDArray[np.complex128]], attributes: dict[str, Any]) -> None:
+    """`iq_v` has an array of shape (shots, 2) for each program."""
+    points = np.concatenate(iq_v)
+    variables: dict[str, tuple[NDArray[Any], list[str]]] = {
+        "i_v": (points.real, ["shot", "qubit"]),
+        "q_v": (points.imag, ["shot", "qubit"]),
+        "program": (np.repeat(np.arange(len(iq_v), dtype=np.int32), [len(one) for one in iq_v]), ["shot"]),
+        "qubit": (np.array([1, 2]), ["qubit"]),
+    }
+    folder.mkdir(exist_ok=True)
+    with staged(folder / f"{batch:06d}.zarr") as draft:
+        group = zarr.create_group(draft, zarr_format=2, attributes=attributes | {"format_version": FORMAT_VERSION})
+        for name, (values, dimensions) in variables.items():
+            labels: dict[str, Any] = {"_ARRAY_DIMENSIONS": dimensions}
+            group.create_array(name, data=values, chunks=values.shape, fill_value=None, attributes=labels)
+        zarr.consolidate_metadata(draft)

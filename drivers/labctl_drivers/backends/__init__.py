@@ -1,0 +1,1 @@
+"""Devices. Routines may not import these."""

@@ -1,0 +1,70 @@
+"""What every back end offers, and all that a routine can see of one."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl_data.errors import BadInput
+from labctl_models.chip import FLUX_LIMIT_PHI0
+from labctl_models.program import Program
+from labctl_models.records import Record
+
+Shots: TypeAlias = NDArray[np.complex128]
+"""One program's IQ points in volts, with shape (shots, 2): a column for each qubit."""
+
+
+class Limits(Record):
+    """What a device can play, and how long it takes."""
+
+    sample_rate_gsps: int = 1
+    flux_phi0: float = FLUX_LIMIT_PHI0
+    bias_phi0: float = 0.1
+    program_ns: int = 200_000
+    batch_shots: int = 10_000_000
+    shot_s: float = 300e-6
+    batch_s: float = 1.0
+
+    def duration_s(self, shots: int, batches: int = 1) -> float:
+        return shots * self.shot_s + batches * self.batch_s
+
+    def check(self, programs: Sequence[Program]) -> None:
+        """Raises BadInput unless every program can be played."""
+        if not programs:
+            raise BadInput("a batch needs at least one program")
+        _within("the batch's number of shots", sum(program.shots for program in programs), self.batch_shots)
+        for program in programs:
+            _within("a program's length in ns", program.readout.start_ns + program.readout.duration_ns, self.program_ns)
+            _within("the flux bias", abs(program.bias_phi0), self.bias_phi0)
+            _within("the readout amplitude", program.readout.amplitude, 1)
+            _within("a drive amplitude", max((np.abs(p.envelope()).max() for p in program.drives), default=0), 1)
+            if program.flux and program.sample_rate_gsps != self.sample_rate_gsps:
+                raise BadInput(f"the device plays {self.sample_rate_gsps} GS/s, not {program.sample_rate_gsps}")
+            if program.flux:
+                _within("the flux after predistortion", np.abs(program.flux_trace()).max(), self.flux_phi0)
+
+
+def _within(name: str, value: float, limit: float) -> None:
+    if not value <= limit:
+        raise BadInput(f"{name} is {value:.7g}, and the device's limit is {limit:.7g}")
+
+
+class Device(Protocol):
+    @property
+    def limits(self) -> Limits: ...
+
+    def run(self, programs: Sequence[Program]) -> list[Shots]:
+        """Play one batch."""
+
+    def now(self) -> float:
+        """The device's clock, in seconds."""
+
+    def wait(self, seconds: float) -> None: ...
+
+    def snapshot(self) -> dict[str, Any]:
+        """The instruments' settings, as JSON data. It is stored with each batch."""
+
+    def __enter__(self) -> Self: ...
+
+    def __exit__(self, *error: object) -> None: ...
