@@ -1,51 +1,86 @@
 """calibrate: the two qubit frequencies and the coupler's, and the bias that puts the coupler back at idle."""
 
+import contextlib
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from labctl_calibration import probes
 from labctl_calibration.inference import grid
-from labctl_calibration.inference.choice import Probe
+from labctl_calibration.inference.choice import choose, ensemble
 from labctl_calibration.inference.likelihood import Floats
-from labctl_calibration.learning import Study, learn, retuned
+from labctl_calibration.learning import Context, Study, learn, observe, retuned
 from labctl_calibration.state import LabState
-from labctl_drivers.device import Device
+from labctl_data.errors import JobFailed
 from labctl_models.chip import Chip
-from labctl_models.predistortion import Filter
 from labctl_models.scoring import batch_frequencies
 
+T = TypeVar("T")
+
 _TOLERANCES_GHZ = np.array([1e-5, 1e-5, 8e-4])
-_BATCH_SHOTS = (240, 240, 300, 360, 480, 600, 720, 900, 1100)
-_ROUGH_BATCH_SHOTS = (*_BATCH_SHOTS, 1500, 2000, 2500)
+_BATCH_SHOTS = (240, 240, 300, 360, 480, 600, 720, 900)
+_ROUGH_BATCH_SHOTS = (*_BATCH_SHOTS, 1200, 1800)
+_CONFIRM_SHOTS = 360
 _COUPLER_SLACK_GHZ = 0.002
+
+
+class Unexplained(JobFailed):
+    def __init__(self, state: LabState) -> None:
+        super().__init__(
+            f"no chip within the '{state.drift.preset}' drift of the design values explains the shots, so the "
+            "calibration was left as it was; check the design values and the drift preset"
+        )
 
 
 def _goals(state: LabState, chips: Chip) -> Floats:
     return np.stack(batch_frequencies(chips, state.bias_phi0)[:3], axis=-1) / _TOLERANCES_GHZ
 
 
-def ramsey_probes(state: LabState) -> list[Probe]:
-    now = state.calibration or retuned(state).calibration
-    assert now is not None
-    return list(probes.ramsey(state, [now.dressed_q1_ghz.sigma, now.dressed_q2_ghz.sigma]))
-
-
 def _rebiased(state: LabState, sigmas: float) -> LabState:
     """Cancel the flux offset, if the coupler is off its design frequency by more than this many sigmas."""
-    assert state.calibration is not None
-    coupler, chip = state.calibration.coupler_ghz, state.known.mean_chip()
+    coupler, chip = state.calibrated.coupler_ghz, state.known.mean_chip()
     if abs(coupler.value - chip.coupler_idle_ghz) < max(sigmas * coupler.sigma, _COUPLER_SLACK_GHZ):
         return state
     return retuned(state.replace(bias_phi0=-chip.flux_offset_phi0 / chip.flux_gain))
 
 
-def from_scratch(device: Device, state: LabState, rng: np.random.Generator) -> LabState:
-    """Forget the belief and calibrate from the prior."""
+def from_prior(context: Context, state: LabState, exact: bool = True) -> LabState:
+    """Forget the belief and calibrate anew. An inexact model gets the freedom of the `rough` preset."""
+    context.say("Calibrating")
+    prior = (state.drift if exact else state.drift.replace(preset="rough")).as_prior()
     stale = {name: stored.replace(stale=True) for name, stored in state.gates.items()}
-    state = retuned(state.replace(belief=grid.from_prior(state.drift.as_prior(), rng), gates=stale))
+    state = retuned(state.replace(belief=grid.from_prior(prior, context.rng, exact), gates=stale))
+    study = Study(
+        _goals,
+        lambda state: [*probes.ramsey(state), *probes.plateaus(state, ("10", "01"), context.rng)],
+        _ROUGH_BATCH_SHOTS if prior.preset == "rough" else _BATCH_SHOTS,
+        least_batches=1,
+    )
+    return _rebiased(learn(context, state, study, lambda state: _rebiased(state, 5)), 0)
 
-    def candidates(state: LabState) -> list[Probe]:
-        return [*ramsey_probes(state), *probes.plateaus(state, ("10", "01"), rng)]
 
-    study = Study(_goals, candidates, _ROUGH_BATCH_SHOTS if state.drift.preset == "rough" else _BATCH_SHOTS, 1)
-    state = _rebiased(learn(device, state, study, rng, lambda state: _rebiased(state, 5)), 0)
-    return state.replace(predistortion=Filter.for_line(state.known.mean_chip()))
+def confirmed(context: Context, state: LabState) -> LabState:
+    """The state after one cheap batch of the probes that would show a change best. Raises Contradiction if they do."""
+    context.say("Checking the calibration")
+    points = ensemble(state.known, context.rng)
+    goals = _goals(state, state.known.prior.chips(points))
+    goals = goals / goals.std(0)
+    fringes = list(probes.ramsey(state))
+    plateaus = list(probes.plateaus(state, ("10", "01", "11"), context.rng))
+    programs = [
+        *(program.replace(shots=_CONFIRM_SHOTS // 12) for probe in (fringes[0], fringes[-1]) for program in probe),
+        *choose(state.known, state.bench, points, 3 * goals[:, 2:], plateaus, 2 * _CONFIRM_SHOTS // 3),
+    ]
+    return observe(context, state, programs)
+
+
+def on_calibrated_chip(context: Context, state: LabState, routine: Callable[[LabState], T]) -> T:
+    """Run a routine on a confirmed or new calibration, and start again from the prior if the shots contradict it."""
+    if state.belief is not None and state.belief.exact:
+        with contextlib.suppress(grid.Contradiction):
+            return routine(confirmed(context, state))
+    for _ in range(2):  # the chip may jump during the first try
+        with contextlib.suppress(grid.Contradiction):
+            return routine(from_prior(context, state))
+    raise Unexplained(state)

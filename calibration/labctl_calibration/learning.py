@@ -9,6 +9,7 @@ from labctl_calibration.inference import grid
 from labctl_calibration.inference.choice import Probe, choose, ensemble
 from labctl_calibration.inference.likelihood import Floats
 from labctl_calibration.state import Calibration, LabState
+from labctl_data.errors import BudgetExceeded
 from labctl_drivers.device import Device
 from labctl_models.belief import Batch
 from labctl_models.chip import Chip
@@ -29,13 +30,25 @@ class Study:
     least_batches: int = 0
 
 
-def play(device: Device, state: LabState, programs: Sequence[Program]) -> Batch:
-    return Batch(programs=tuple(programs), counts=[state.bench.counts(shots) for shots in device.run(programs)])
+@dataclass
+class Context:
+    """What a routine works with. A `thrifty` one carries on without shots once the budget is spent."""
+
+    device: Device
+    rng: np.random.Generator
+    say: Callable[[str], None] = lambda activity: None
+    thrifty: bool = False
+    out_of_shots: bool = False
+
+    def count(self, state: LabState, programs: Sequence[Program]) -> Floats:
+        """Play a batch, and count each program's outcomes."""
+        return np.array([state.bench.counts(shots) for shots in self.device.run(programs)], float)
 
 
-def fit(state: LabState, batch: Batch, rng: np.random.Generator) -> LabState:
-    """The state after a batch. Raises `grid.Contradiction` if the model is trusted and cannot explain it."""
-    return retuned(state.replace(belief=grid.update(state.known, batch, state.bench, rng, state.model_fits)))
+def observe(context: Context, state: LabState, programs: Sequence[Program]) -> LabState:
+    """The state after one more batch. Raises `grid.Contradiction` if the belief cannot explain it."""
+    batch = Batch(programs=tuple(programs), counts=context.count(state, programs))
+    return retuned(state.replace(belief=grid.update(state.known, batch, state.bench, context.rng)))
 
 
 def retuned(state: LabState) -> LabState:
@@ -49,22 +62,23 @@ def retuned(state: LabState) -> LabState:
 
 
 def learn(
-    device: Device,
-    state: LabState,
-    study: Study,
-    rng: np.random.Generator,
-    adjust: Callable[[LabState], LabState] = lambda state: state,
+    context: Context, state: LabState, study: Study, adjust: Callable[[LabState], LabState] = lambda state: state
 ) -> LabState:
     """Play batches until the study is done or has none left. `adjust` may change the settings after each."""
     for played, shots in enumerate(study.batch_shots):
-        points = ensemble(state.known, rng)
+        points = ensemble(state.known, context.rng)
         goals = study.goals(state, state.known.prior.chips(points))
-        if played >= study.least_batches and goals.var(0).sum() < 1:
+        if context.out_of_shots or (played >= study.least_batches and goals.var(0).sum() < 1):
             break
         programs = choose(state.known, state.bench, points, goals, study.probes(state), shots)
-        state = adjust(fit(state, play(device, state, programs), rng))
+        try:
+            state = adjust(observe(context, state, programs))
+        except BudgetExceeded:
+            if not context.thrifty:
+                raise
+            context.out_of_shots = True
     return state
 
 
-def sharpened(state: LabState, rng: np.random.Generator) -> LabState:
-    return retuned(state.replace(belief=grid.sharpen(state.known, state.bench, rng)))
+def sharpened(context: Context, state: LabState) -> LabState:
+    return retuned(state.replace(belief=grid.sharpen(state.known, state.bench, context.rng)))

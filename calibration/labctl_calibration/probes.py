@@ -39,9 +39,10 @@ def _probe(
     )
 
 
-def ramsey(state: LabState, sigmas_ghz: Sequence[float]) -> Iterator[Probe]:
+def ramsey(state: LabState) -> Iterator[Probe]:
     """Both qubits at once, at delays over which each one's uncertainty turns its phase by up to a radian."""
-    design = state.drift.design
+    design, now = state.drift.design, state.calibrated
+    sigmas_ghz = now.dressed_q1_ghz.sigma, now.dressed_q2_ghz.sigma
     longest_ns = 500 * min(design.t2_q1_us, design.t2_q2_us, 200)
     delays = {min(turn / (TAU * max(sigma, 1e-9)), longest_ns) for sigma in sigmas_ghz for turn in (0.1, 0.4, 0.6, 0.8)}
     for delay_ns in sorted({max(0, round(delay) - PULSE_NS // 2) for delay in delays}):

@@ -12,10 +12,11 @@ from labctl_models.drift import Drift
 from labctl_models.fidelity import GateName
 from labctl_models.forward import repeated
 from labctl_models.gate import Gate
-from labctl_models.predistortion import Filter
 from labctl_models.program import DrivePulse, ReadoutPulse
 from labctl_models.records import Record
 from labctl_models.scoring import batch_frequencies
+
+PULSE_NS = 20
 
 
 class Drive(Record):
@@ -36,9 +37,6 @@ class Drive(Record):
             frequency_ghz=self.frequency_ghz,
             phase_rad=phase_rad % TAU,
         )
-
-
-PULSE_NS = 20
 
 
 class Calibration(Record):
@@ -68,20 +66,15 @@ class StoredGate(Record):
 
 
 class LabState(Record):
-    """`drift` holds the design values, and `bench` the readout classifier. The gate made last is last in `gates`.
-
-    `model_fits` is False once the data have shown something that the chip's model lacks.
-    """
+    """`drift` holds the design values, and `bench` the readout classifier. The gate made last is last in `gates`."""
 
     drift: Drift
     bench: Bench = Bench()
     drives: tuple[Drive, Drive]
     readout: ReadoutPulse = ReadoutPulse(start_ns=0)
     bias_phi0: float = 0.0
-    predistortion: Filter = Filter()
     belief: Belief | None = None
     calibration: Calibration | None = None
-    model_fits: bool = True
     gates: dict[GateName, StoredGate] = {}  # noqa: RUF012 (pydantic copies it)
 
     @classmethod
@@ -104,6 +97,12 @@ class LabState(Record):
             raise JobFailed("the lab has no calibration yet; run `labctl calibrate`")
         return self.belief
 
+    @property
+    def calibrated(self) -> Calibration:
+        if self.calibration is None:
+            raise JobFailed("the lab has no calibration yet; run `labctl calibrate`")
+        return self.calibration
+
     def gate(self, name: GateName | None = None) -> StoredGate:
         """The current gate of this kind, by default the one made last."""
         if not self.gates or (name and name not in self.gates):
@@ -120,8 +119,8 @@ class LabState(Record):
         for name, value in self.calibration or ():
             if isinstance(value, Estimate):
                 summary |= {name: value.value, f"{name.removesuffix('_ghz')}.sigma_ghz": value.sigma}
-        if not self.model_fits:
-            summary["model"] = "contradicted by the data"
+        if self.belief and not self.belief.exact:
+            summary["model"] = "only approximate: the data show something that it lacks"
         for name, stored in self.gates.items():
             summary[f"{name}.made_by"] = stored.made_by + " (stale: the chip has changed since)" * stored.stale
             summary[f"{name}.duration_ns"] = stored.gate.duration_ns

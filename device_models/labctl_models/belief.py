@@ -35,6 +35,7 @@ class Belief(Record):
 
     `points` is a quasi-random grid that covers where the posterior lives, and `weights` come from the exact
     likelihood of all the evidence. `peaks` are the local maxima that are still alive, the highest first.
+    A belief that is not `exact` allows for something on the flux line that the model lacks.
     """
 
     prior: Drift
@@ -42,6 +43,7 @@ class Belief(Record):
     weights: Floats
     peaks: Floats
     evidence: tuple[Batch, ...] = ()
+    exact: bool = True
 
     def mean(self) -> NDArray[np.float64]:
         return self.weights @ self.points

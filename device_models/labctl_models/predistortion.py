@@ -6,7 +6,7 @@ import numpy as np
 import pydantic
 from numpy.typing import ArrayLike, NDArray
 
-from labctl_models.chip import Chip
+from labctl_models.chip import FLUX_LIMIT_PHI0, Chip
 from labctl_models.records import Record
 
 
@@ -22,9 +22,13 @@ class Filter(Record):
             raise ValueError("the filter is unstable: a[0] must not be zero, and the roots of a must be within 1")
         return self
 
+    @property
+    def has_memory(self) -> bool:
+        return len(self.b) > 1 or len(self.a) > 1
+
     def apply(self, samples: ArrayLike) -> NDArray[np.float64]:
         """Filter along the last axis."""
-        if len(self.b) == len(self.a) == 1:
+        if not self.has_memory:
             return np.asarray(samples, float) * (self.b[0] / self.a[0])
         from scipy.signal import lfilter  # slow to import, and most lines need no filter
 
@@ -32,6 +36,20 @@ class Filter(Record):
 
     def inverse(self) -> "Filter":
         return Filter(b=self.a, a=self.b)
+
+    def headroom(self, flux_phi0: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The lowest and highest that each filtered sample may be, if earlier copies of the waveform leave a tail."""
+        earlier = np.concatenate([np.tile(flux_phi0, 8), np.zeros_like(flux_phi0)])
+        tail = 1.1 * self.apply(earlier)[-len(flux_phi0) :]
+        limit = FLUX_LIMIT_PHI0 - 1e-9
+        return -limit - np.minimum(tail, 0), limit - np.maximum(tail, 0)
+
+    def playable(self, flux_phi0: NDArray[np.float64], quiet: int) -> NDArray[np.float64]:
+        """The waveform, cut back where the filter would take it past the limit. It ends in `quiet` zeros."""
+        for _ in range(4 if self.has_memory else 1):  # cutting it back changes its tail a little
+            clipped = np.clip(self.apply(flux_phi0), *self.headroom(flux_phi0))
+            flux_phi0 = np.pad(self.inverse().apply(clipped)[:-quiet], (0, quiet))
+        return flux_phi0
 
     @classmethod
     def for_line(cls, chip: Chip) -> "Filter":

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -56,34 +57,31 @@ def decay_rates(chip: Chip) -> tuple[Array, Array]:
 
 
 def _error_rate(chip: Chip, one: Array, two: Array) -> Array:
-    """The average gate error per ns from decoherence, to first order, summed over the moments given."""
-
-    def power(z: Array) -> Array:
-        return jnp.sum(z.real**2 + z.imag**2, axis=(-3, -2, -1))
-
+    """The average gate error per ns from decoherence, to first order, at each of the moments given."""
     states = [sector(chip.levels, n) for n in range(3)]
     n1, n2 = (np.array(states[n], float).T for n in (1, 2))
     filled1, filled2 = (jnp.sum(z.real**2 + z.imag**2, axis=-1) for z in (one, two))
     mean1, mean2 = n1 @ filled1.T, n2 @ filled2.T
     # With one excitation, n and a each pick one row of `one`, and that row's power is mean1.
     lowered = times(one.conj().mT, times(jnp.asarray(lowering(states[1], states[2]))[:, None], two))
-    loss = (mean1 + mean2).sum(-1) / 4 - (mean1.sum(-1) + power(lowered)) / 20
+    loss = (mean1 + mean2) / 4 - (mean1 + jnp.sum(lowered.real**2 + lowered.imag**2, axis=(-2, -1))) / 20
     dephasing = (mean1 + n2**2 @ filled2.T) / 4 - ((mean1 + mean2) ** 2 + mean1**2 + mean2**2) / 20
     loss_rate, dephasing_rate = decay_rates(chip)
-    return loss_rate @ loss + dephasing_rate @ dephasing.sum(-1)
+    return loss_rate @ loss + dephasing_rate @ dephasing
 
 
 class Response(NamedTuple):
-    """`matrix` is the 4×4 gate over the window, in the laboratory frame."""
+    """`matrix` is the 4×4 gate over the window, in the laboratory frame. `escaped` are the leaked amplitudes."""
 
     matrix: Array
     decoherence: Array
+    escaped: Array
 
 
 def respond(
     prepared: Prepared,
     samples_phi0: Array,
-    window: int,
+    window: int | Array,
     skip: int = 0,
     rate_gsps: float = 0,
     steps_per_ns: int = STEPS_PER_NS,
@@ -98,12 +96,20 @@ def respond(
     maps = step_maps(prepared.table, step_frequencies(chip, samples_phi0, rate_gsps, steps, skip))
     paths = [evolve(one, start) for one, start in zip(maps, prepared.vectors, strict=True)]
     extra_ns = (len(samples_phi0) - skip - window) / rate_gsps
-    parts = [
-        jnp.exp(1j * energies * extra_ns)[:, None] * times(vectors.T, path[-1])
-        for energies, vectors, path in zip(prepared.energies, prepared.vectors, paths, strict=True)
-    ]
-    one, two = (path[(steps - 1) // 2 : window * steps : steps] for path in paths)
-    return Response(block_diag(jnp.ones((1, 1)), *parts), _error_rate(chip, one, two) / rate_gsps)
+    parts, escaped = [], []
+    for energies, vectors, path in zip(prepared.energies, prepared.vectors, paths, strict=True):
+        kept = times(vectors.T, path[-1])
+        parts.append(jnp.exp(1j * energies * extra_ns)[:, None] * kept)
+        escaped.append((path[-1] - times(vectors, kept)).ravel())
+    rates = _error_rate(chip, *(path[(steps - 1) // 2 :: steps] for path in paths))
+    decoherence = jnp.sum(rates * (np.arange(len(rates)) < window)) / rate_gsps
+    return Response(block_diag(jnp.ones((1, 1)), *parts), decoherence, jnp.concatenate(escaped))
+
+
+def padded_length(samples: int, rate_gsps: float) -> int:
+    """The next whole 16 ns, so that gates of similar length share compiled code."""
+    block = math.ceil(16 * rate_gsps)
+    return block * math.ceil(samples / block)
 
 
 def respond_alone(prepared: Prepared, flux_phi0: Array) -> Response:

@@ -1,34 +1,38 @@
 """The errors of a finished gate on known chips."""
 
 import functools
-from typing import NamedTuple
+import operator
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from labctl_models.chip import TAU, Chip
-from labctl_models.fidelity import TARGETS, free_z_error, infidelity, leakage, with_z, z_phases
+from labctl_models.fidelity import TARGETS, best_z, free_z_error, infidelity, leakage, with_z, z_phases
 from labctl_models.forward import repeated
 from labctl_models.gate import Gate
 from labctl_models.hamiltonian import Frequencies, frequencies
 from labctl_models.line import STEPS_PER_NS
 from labctl_models.records import Record
-from labctl_models.response import Response, each, prepare, respond
+from labctl_models.response import Response, each, padded_length, prepare, respond
 
+T = TypeVar("T")
 FINE_STEPS_PER_NS = 16
 _BLOCK = 32
 """Batches of any length are cut into blocks of this many chips, so that one compilation serves them all."""
 
 
-def _in_blocks(function, chips: Chip):  # type: ignore[no-untyped-def]
+def _in_blocks(function: Callable[[Chip], T], chips: Chip) -> T:
     count = len(chips.q1_ghz)
-    size = min(_BLOCK, count) if count == 1 else _BLOCK
+    size = 1 if count == 1 else _BLOCK
     picks = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    parts = [function(jax.tree.map(lambda numbers: numbers[rows], chips)) for rows in picks]  # noqa: B023
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
+    parts = [function(jax.tree.map(operator.itemgetter(rows), chips)) for rows in picks]
+    joined: T = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
+    return joined
 
 
 @jax.jit
@@ -41,24 +45,47 @@ def batch_frequencies(chips: Chip, bias_phi0: float) -> Frequencies:
     return found
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
+@functools.partial(jax.jit, static_argnames=("skip", "rate", "steps_per_ns", "bare"))
 def _responses(
-    chips: Chip, bias_phi0: float, samples: Array, turns: Array, window: int, skip: int, rate: float, steps_per_ns: int
+    chips: Chip, samples: Array, turns: Array, window: Array, skip: int, rate: float, steps_per_ns: int, bare: bool
 ) -> Response:
     def one(chip: Chip) -> Response:
-        found = respond(prepare(chip, rate, steps_per_ns), samples, window, skip, rate, steps_per_ns)
+        found = respond(prepare(chip, rate, steps_per_ns, bare), samples, window, skip, rate, steps_per_ns)
         return found._replace(matrix=z_phases(turns)[:, None] * found.matrix)
 
-    return each(one, chips.biased(bias_phi0))
+    return each(one, chips)
 
 
-def responses(gate: Gate, chips: Chip, copies: int = 1, steps_per_ns: int = STEPS_PER_NS) -> Response:
-    """On each chip, U of the last of `copies` gates in a row, in the gate's frame."""
-    window, samples = len(gate.flux_phi0), gate.played(copies, chips.ring_ns)
-    turns = TAU * np.array(gate.frame_ghz) * gate.duration_ns
-    fixed = window, (copies - 1) * window, gate.sample_rate_gsps, steps_per_ns
-    found: Response = _in_blocks(lambda block: _responses(block, gate.bias_phi0, samples, turns, *fixed), chips)
+def responses(
+    gate: Gate, chips: Chip, copies: int = 1, steps_per_ns: int = STEPS_PER_NS, bare: bool = False
+) -> Response:
+    """On each chip, U of the last of `copies` gates in a row, in the gate's frame.
+
+    With `bare`, U is between bare states and ends with the window: they do not stand still while the line rings.
+    """
+    window, rate = len(gate.flux_phi0), gate.sample_rate_gsps
+    skip, length = (copies - 1) * window, window if bare else padded_length(window + int(chips.ring_ns * rate), rate)
+    play = functools.partial(
+        _responses,
+        samples=gate.played(copies, length / rate)[: skip + length],
+        turns=TAU * np.array(gate.frame_ghz) * gate.duration_ns,
+        window=window,
+        skip=skip,
+        rate=rate,
+        steps_per_ns=steps_per_ns,
+        bare=bare,
+    )
+    found: Response = _in_blocks(play, chips.biased(gate.bias_phi0))
     return found
+
+
+def with_best_z(gate: Gate, matrix: ArrayLike) -> Gate:
+    """The gate with the Z angles that suit this U best, each within ±π."""
+    before, after = (np.asarray(_best_z(matrix, TARGETS[gate.gate] + 0j)) + np.pi) % TAU - np.pi
+    return gate.replace(z_before_rad=tuple(before), z_after_rad=tuple(after))
+
+
+_best_z = jax.jit(best_z)
 
 
 class Errors(NamedTuple):
@@ -78,7 +105,7 @@ def _errors(response: Response, target: Array, z_rad: Array) -> tuple[Array, ...
 
 
 def errors(gate: Gate, found: Response) -> Errors:
-    z_rad = jnp.array([gate.z_before_rad, gate.z_after_rad])
+    z_rad = np.array([gate.z_before_rad, gate.z_after_rad])
     return Errors(*map(np.asarray, _errors(found, TARGETS[gate.gate] + 0j, z_rad)))
 
 
@@ -86,6 +113,7 @@ class Score(Record):
     """A gate on one chip. `free_z_error` has the best Z angles there are, and `coherent_error` the gate's own.
 
     `repeated_error` is that of the gate right after itself, and `total_error` adds decoherence to `coherent_error`.
+    `gate_real` and `gate_imag` are U, with the global phase of |00> taken out.
     """
 
     duration_ns: float
@@ -96,6 +124,8 @@ class Score(Record):
     coherent_error: float
     repeated_error: float
     total_error: float
+    gate_real: list[list[float]]
+    gate_imag: list[list[float]]
 
     @classmethod
     def of(cls, gate: Gate, alone: Response, second: Response, zz_ghz: float) -> "Score":
@@ -110,10 +140,12 @@ class Score(Record):
             coherent_error=first.coherent[0],
             repeated_error=errors(gate, second).coherent[0],
             total_error=first.total[0],
+            gate_real=alone.matrix[0].real.tolist(),
+            gate_imag=alone.matrix[0].imag.tolist(),
         )
 
 
-def score(gate: Gate, chip: Chip) -> Score:
+def score(gate: Gate, chip: Chip, bare: bool = False) -> Score:
     batch = repeated(chip)
-    alone, second = (responses(gate, batch, copies, FINE_STEPS_PER_NS) for copies in (1, 2))
+    alone, second = (responses(gate, batch, copies, FINE_STEPS_PER_NS, bare) for copies in (1, 2))
     return Score.of(gate, alone, second, float(batch_frequencies(batch, gate.bias_phi0).zz_ghz[0]))

@@ -1,26 +1,34 @@
 """Quasi-Newton descent on a compiled value and gradient."""
 
-from collections.abc import Callable
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
-from jax import Array
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
+T = TypeVar("T")
+
+
+def on_all_cores(function: Callable[[Any], T], starts: Iterable[Any]) -> Iterator[T]:
+    """`map` in threads, which run side by side because compiled code releases the GIL."""
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        yield from pool.map(function, starts)
 
 
 def descend(
-    value_and_grad: Callable[[Vector], tuple[Array, Array]], start: Vector, steps: int, bounds: Any = None
+    value_and_grad: Callable[[Vector], tuple[Any, Any]], start: Vector, steps: int, bounds: Any = None, unit: float = 1
 ) -> tuple[Vector, float]:
-    """L-BFGS for at most `steps` gradients. `bounds` is a lowest and a highest value for each entry."""
+    """L-BFGS for at most `steps` gradients. `bounds` are lowest and highest values, and `unit` is the first step."""
     from scipy import optimize  # slow to import, and playing a policy does not need it
 
-    def flat(x: Vector) -> tuple[float, ArrayLike]:
-        value, gradient = value_and_grad(x.reshape(start.shape))
-        return float(value), np.asarray(gradient).ravel()
+    def flat(x: Vector) -> tuple[float, Vector]:
+        value, gradient = value_and_grad(unit * x.reshape(start.shape))
+        return float(value), unit * np.asarray(gradient).ravel()
 
     options = {"maxfun": steps, "maxiter": steps, "maxcor": 30, "ftol": 1e-13, "gtol": 1e-9}
-    box = None if bounds is None else optimize.Bounds(*bounds)
-    found = optimize.minimize(flat, start.ravel(), jac=True, method="L-BFGS-B", bounds=box, options=options)
-    return found.x.reshape(start.shape), float(found.fun)
+    box = None if bounds is None else optimize.Bounds(*np.divide(bounds, unit))
+    found = optimize.minimize(flat, start.ravel() / unit, jac=True, method="L-BFGS-B", bounds=box, options=options)
+    return unit * found.x.reshape(start.shape), float(found.fun)

@@ -19,7 +19,7 @@ from labctl_models.forward import repeated
 from labctl_models.response import Prepared, each, prepare, respond_alone
 from labctl_models.scoring import batch_frequencies
 from labctl_policies import carrier
-from labctl_policies.descent import Vector, descend
+from labctl_policies.descent import Vector, descend, on_all_cores
 from labctl_policies.ibis import Coverage, Ibis, Task, Weights, follow, initial_weights, roll_out
 from labctl_policies.population import Population, calibrated, input_ranges, training_population
 
@@ -108,8 +108,9 @@ class _Training:
         rounds = [(self.design, 150, 1), (self.pool.take(slice(16)), 60, 2), (self.pool.take(slice(32)), 200, 4)]
         for number, (cases, steps, thinning) in enumerate(rounds):
             playing, entrants = entrants[: max(1, len(entrants) // thinning)], []
-            for start, _ in playing:
-                entrants.append(self._improve(start, cases, duration_ns, steps))
+            improve = functools.partial(self._improve, cases=cases, duration_ns=duration_ns, steps=steps)
+            for improved in on_all_cores(improve, [start for start, _ in playing]):
+                entrants.append(improved)
                 self.progress(f"Searching pulses of {duration_ns} ns", (number + len(entrants) / len(playing)) / 3)
             entrants.sort(key=lambda entrant: entrant[1])
         return entrants[0]

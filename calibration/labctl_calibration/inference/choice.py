@@ -40,6 +40,7 @@ def choose(
     white = np.linalg.svd(points - points.mean(0), full_matrices=False)[0] * np.sqrt(count)
     wanted = goals.T @ white / count
     wanted = wanted.T @ wanted
+    wanted /= min(1, np.trace(wanted) / 2 + 1e-12)  # a batch that is played anyway should halve the variance
 
     # The root of a chance has the same shot noise everywhere: a variance of 1 / (4 shots).
     roots = np.sqrt(chances(belief.prior, bench, points, [program for probe in probes for program in probe]))

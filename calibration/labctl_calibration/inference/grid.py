@@ -4,7 +4,7 @@ The grid is laid anew for each update, from Gaussian patches whose density is di
 Its spacing therefore shrinks with the posterior, and the patches' shapes never enter the belief.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import special
@@ -26,9 +26,10 @@ class Contradiction(Exception):
     """No chip in the prior that is near the belief explains the evidence."""
 
 
-def from_prior(prior: Drift, rng: np.random.Generator) -> Belief:
+def from_prior(prior: Drift, rng: np.random.Generator, exact: bool = True) -> Belief:
     points = 2 * qmc.Sobol(len(prior.names), rng=rng).random(_PRIOR_POINTS) - 1
-    return Belief(prior=prior, points=points, weights=np.full(_PRIOR_POINTS, 1 / _PRIOR_POINTS), peaks=points[:0])
+    weights = np.full(_PRIOR_POINTS, 1 / _PRIOR_POINTS)
+    return Belief(prior=prior, points=points, weights=weights, peaks=points[:0], exact=exact)
 
 
 def effective_size(weights: Floats) -> float:
@@ -84,15 +85,15 @@ def _zoom(belief: Belief, likelihood: Likelihood, peaks: list[Peak], size: int, 
     return belief.replace(evidence=tuple(likelihood.batches), **changes)
 
 
-def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator, strict: bool = True) -> Belief:
-    """The belief after one more batch. If `strict`, raises Contradiction where the best chip misfits the shots."""
-    likelihood = Likelihood(belief.prior, bench, (*belief.evidence, batch))
-    scores = np.log(belief.weights + 1e-300) + Likelihood(belief.prior, bench, [batch]).log(belief.points)
+def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator) -> Belief:
+    """The belief after one more batch. Raises Contradiction where even the best chip misfits the shots."""
+    likelihood = Likelihood(belief.prior, bench, (*belief.evidence, batch), belief.exact)
+    scores = np.log(belief.weights + 1e-300) + replace(likelihood, batches=[batch]).log(belief.points)
     starts = np.concatenate([belief.peaks.reshape(-1, belief.points.shape[1])[:4], belief.points[np.argsort(-scores)]])
     peaks = climb(likelihood, starts[: len(belief.peaks[:4]) + 2 * LANES // (starts.shape[1] + 1) - 1])
     best = peaks[0]
     on_wall = (np.abs(best.point) > 1 - 1e-9) & (np.diag(np.linalg.inv(best.precision)) < 0.02**2)
-    if strict and (on_wall.any() or not likelihood.explains(best.chances, rng)):
+    if (belief.exact and on_wall.any()) or not likelihood.explains(best.chances, rng):
         raise Contradiction
     return _zoom(belief, likelihood, peaks, WORKING_SIZE, rng)
 
@@ -101,5 +102,5 @@ def sharpen(belief: Belief, bench: Bench, rng: np.random.Generator) -> Belief:
     """The same belief on a grid that is fine enough to quote intervals from."""
     if effective_size(belief.weights) >= FINAL_SIZE:
         return belief
-    likelihood = Likelihood(belief.prior, bench, belief.evidence)
+    likelihood = Likelihood(belief.prior, bench, belief.evidence, belief.exact)
     return _zoom(belief, likelihood, climb(likelihood, belief.peaks), FINAL_SIZE, rng)

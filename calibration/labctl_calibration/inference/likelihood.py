@@ -1,5 +1,6 @@
 """The exact likelihood of counted shots, for many chips at once."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,9 @@ _STRAY = 1e-4
 _MODEL_ERROR = 0.006
 """How far the root of a predicted chance may be off, through the model's finite steps, without being a misfit."""
 
+_LOOSE_ERROR, _LOOSE_GATE_ERROR = 0.08, 0.02
+"""The same for a model that lacks something: for any flux pulse, and for the waveform that is being measured."""
+
 _MISFIT_SIGMAS = 5.0
 
 
@@ -38,13 +42,26 @@ class Likelihood:
     prior: Drift
     bench: Bench
     batches: Sequence[Batch]
+    exact: bool
 
     @property
+    def programs(self) -> list[Program]:
+        return [program for batch in self.batches for program in batch.programs]
+
+    def _model_errors(self) -> Floats:
+        waveforms = [program.flux[0].samples_phi0 if program.flux else () for program in self.programs]
+        shaped = [samples for samples in waveforms if len(set(samples)) > 1]
+        loose = [_LOOSE_GATE_ERROR if [samples] == shaped[-1:] else _LOOSE_ERROR for samples in waveforms]
+        return np.where([self.exact or not samples for samples in waveforms], _MODEL_ERROR, loose)
+
+    @functools.cached_property
     def counts(self) -> Floats:
-        return np.concatenate([batch.counts for batch in self.batches])
+        """For an inexact model, shots count only as far as their noise exceeds its error."""
+        counts = np.concatenate([batch.counts for batch in self.batches])
+        return counts if self.exact else counts / (1 + 4 * counts.sum(1) * self._model_errors() ** 2)[:, None]
 
     def chances(self, points: Floats) -> Floats:
-        return chances(self.prior, self.bench, points, [p for batch in self.batches for p in batch.programs])
+        return chances(self.prior, self.bench, points, self.programs)
 
     def log(self, points: Floats) -> Floats:
         return np.asarray(np.sum(self.counts * np.log(self.chances(points)), axis=(1, 2)))
@@ -54,14 +71,14 @@ class Likelihood:
 
         The deviance is compared with that of simulated counts, since small counts do not follow χ².
         """
-        counts = self.counts
+        counts = np.concatenate([batch.counts for batch in self.batches])
         shots = counts.sum(-1)
         drawn = rng.multinomial(shots.astype(int), predicted / predicted.sum(-1, keepdims=True), (200, len(shots)))
         real, usual = (
             2 * np.sum(seen * np.log(np.maximum(seen, 1) / (shots[:, None] * predicted)), axis=-1)
             for seen in (counts, drawn)
         )
-        excess = real - 4 * shots * _MODEL_ERROR**2
+        excess = real - 4 * shots * self._model_errors() ** 2 * (1 if self.exact else 8)
         return all(
             excess[part].sum() < usual[:, part].sum(1).mean() + _MISFIT_SIGMAS * usual[:, part].sum(1).std() + 4
             for part in (slice(None), slice(-len(self.batches[-1].programs), None))

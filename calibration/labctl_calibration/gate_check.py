@@ -1,0 +1,93 @@
+"""Measure a waveform with repeated-gate sequences, and turn it into a gate with Z angles and a predicted error."""
+
+import numpy as np
+
+from labctl_calibration import probes
+from labctl_calibration.inference.likelihood import Floats
+from labctl_calibration.learning import Context, Study, learn
+from labctl_calibration.state import LabState, StoredGate
+from labctl_models.chip import Chip
+from labctl_models.fidelity import TARGETS, GateName
+from labctl_models.gate import QUIET_NS, Gate
+from labctl_models.predistortion import Filter
+from labctl_models.scoring import errors, responses, with_best_z
+
+_PHASE_TOLERANCE, _PHASE_SHOTS = 3e-5, (600, 900, 1200)
+_GATE_TOLERANCE, _GATE_SHOTS = 3e-5, (900, 1800, 3600)
+"""The gate error that what is still unknown may cost, and the batches that may be spent on getting there."""
+
+
+def line_filter(state: LabState) -> Filter:
+    return Filter.for_line(state.known.mean_chip())
+
+
+def draft(state: LabState, name: GateName, flux_phi0: Floats, predistortion: Filter) -> Gate:
+    """A gate that has no Z angles yet."""
+    design = state.drift.design
+    return Gate(
+        gate=name,
+        model=design.model,
+        sample_rate_gsps=design.sample_rate_gsps,
+        flux_phi0=tuple(predistortion.playable(flux_phi0, QUIET_NS * design.sample_rate_gsps)),
+        frame_ghz=tuple(drive.frequency_ghz for drive in state.drives),
+        bias_phi0=state.bias_phi0,
+        predistortion=predistortion,
+    )
+
+
+def _as_errors(deviations: list[Floats], tolerance: float) -> Floats:
+    """Real columns whose variances add up to the average gate error, over `tolerance`."""
+    columns = np.concatenate([part.reshape(len(part), -1) for part in deviations], axis=1)
+    return np.concatenate([columns.real, columns.imag], axis=1) / np.sqrt(5 * tolerance)
+
+
+def _without_global_phase(matrices: Floats) -> Floats:
+    overlaps = np.einsum("nij,ij->n", matrices, matrices[0].conj())
+    return np.asarray(matrices * (overlaps.conj() / np.abs(overlaps))[:, None, None])
+
+
+def measure_phases(context: Context, state: LabState, gate: Gate) -> LabState:
+    """Learn as much as the gate's Z angles need."""
+
+    def goals(state: LabState, chips: Chip) -> Floats:
+        matrices = np.asarray(responses(gate, chips).matrix)
+        phases = np.exp(1j * np.angle(matrices)) * np.abs(TARGETS[gate.gate])
+        # Of the four phases, Z angles set all but the conditional one.
+        phases[:, 3, 3] = phases[:, 3, 3] / np.sqrt(_conditional(matrices) / _conditional(matrices[:1]))
+        phases[:, 0, 0] = phases[:, 0, 0] / np.sqrt(_conditional(matrices) / _conditional(matrices[:1]))
+        return _as_errors([_without_global_phase(phases)], _PHASE_TOLERANCE)
+
+    context.say("Measuring the Z phases")
+    trains = lambda state: list(probes.gate_trains(state, gate, ("10", "+0", "0+", "++"), context.rng))  # noqa: E731
+    return learn(context, state, Study(goals, trains, _PHASE_SHOTS, least_batches=1))
+
+
+def _conditional(matrices: Floats) -> Floats:
+    return np.asarray(np.exp(1j * np.angle(matrices[:, 3, 3] / np.linalg.det(matrices[:, 1:3, 1:3]))))
+
+
+def measure_gate(context: Context, state: LabState, gate: Gate) -> LabState:
+    """Learn all of the gate's matrix, and where it leaks."""
+
+    def goals(state: LabState, chips: Chip) -> Floats:
+        found = responses(gate, chips)
+        return _as_errors([_without_global_phase(np.asarray(found.matrix)), np.asarray(found.escaped)], _GATE_TOLERANCE)
+
+    context.say("Measuring the gate")
+    trains = lambda state: list(probes.gate_trains(state, gate, ("10", "01", "11", "+0", "++"), context.rng))  # noqa: E731
+    return learn(context, state, Study(goals, trains, _GATE_SHOTS, least_batches=1))
+
+
+def finished(state: LabState, gate: Gate, made_by: str) -> StoredGate:
+    """The gate with the Z angles that the belief calls for, and its mean total error over the belief."""
+    belief = state.known
+    found = responses(gate, belief.prior.chips(belief.points))
+    gate = with_best_z(gate, np.tensordot(belief.weights, found.matrix, 1))
+    return StoredGate(gate=gate, made_by=made_by, predicted_error=belief.weights @ errors(gate, found).total)
+
+
+def keep_better(state: LabState, new: StoredGate) -> LabState:
+    """The state with the new gate, unless all the shots so far say that the present one is better."""
+    if (old := state.gates.get(new.gate.gate)) is not None and old.gate.bias_phi0 == new.gate.bias_phi0:
+        new = min(new, finished(state, old.gate, old.made_by), key=lambda stored: stored.predicted_error)
+    return state.with_gate(new)

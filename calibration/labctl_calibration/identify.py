@@ -1,0 +1,47 @@
+"""identify: narrow the belief over what a calibration cannot see."""
+
+import numpy as np
+
+from labctl_calibration import probes
+from labctl_calibration.inference.likelihood import Floats
+from labctl_calibration.learning import Context, Study, learn
+from labctl_calibration.state import LabState
+from labctl_models.belief import Belief, Interval
+from labctl_models.chip import NUMBERS, Chip
+
+_TOLERANCES = {
+    "flux_offset_phi0": 1e-4,
+    "g1_ghz": 8e-5,
+    "g2_ghz": 8e-5,
+    "eta1_ghz": 4e-4,
+    "eta2_ghz": 4e-4,
+    "etac_ghz": 1.5e-3,
+    "flux_gain": 2e-3,
+    "filter_tau_ns": 1e-2,
+    "tail_amplitude": 2e-3,
+    "tail_tau_ns": 0.4,
+}
+"""The study ends when the squares of the sigmas, in these units, add up to one."""
+
+_BATCH_SHOTS = (480, 720, 1200, 1800, 2400, 3600, 4800)
+_ROUGH_BATCH_SHOTS = (720, 1200, 1800, 2400, 3600, 4800, 7200, 9600)
+
+
+def _goals(state: LabState, chips: Chip) -> Floats:
+    return np.stack([getattr(chips, key) / tolerance for key, tolerance in _TOLERANCES.items()], axis=-1)
+
+
+def identify(context: Context, state: LabState) -> LabState:
+    context.say("Identifying the chip")
+    study = Study(
+        _goals,
+        lambda state: [*probes.ramsey(state), *probes.plateaus(state, ("10", "01", "11", "++"), context.rng)],
+        _ROUGH_BATCH_SHOTS if state.known.prior.preset == "rough" else _BATCH_SHOTS,
+    )
+    return learn(context, state, study)
+
+
+def parameters(belief: Belief) -> dict[str, Interval]:
+    """Each chip parameter that the belief leaves free."""
+    chips = belief.prior.chips(belief.points)
+    return {key: belief.interval(values) for key in NUMBERS if np.ptp(values := getattr(chips, key))}
