@@ -91,3 +91,10 @@ def keep_better(state: LabState, new: StoredGate) -> LabState:
     if (old := state.gates.get(new.gate.gate)) is not None and old.gate.bias_phi0 == new.gate.bias_phi0:
         new = min(new, finished(state, old.gate, old.made_by), key=lambda stored: stored.predicted_error)
     return state.with_gate(new)
+
+
+def ignorance(state: LabState, gate: Gate) -> float:
+    """How much of the gate's predicted error comes from what the belief leaves open."""
+    belief = state.known
+    totals = errors(gate, responses(gate, belief.prior.chips(np.vstack([belief.mean(), belief.points])))).total
+    return float(belief.weights @ totals[1:] - totals[0])

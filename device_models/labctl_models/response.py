@@ -107,8 +107,8 @@ def respond(
 
 
 def padded_length(samples: int, rate_gsps: float) -> int:
-    """The next whole 16 ns, so that gates of similar length share compiled code."""
-    block = math.ceil(16 * rate_gsps)
+    """The next whole 8 ns, so that gates of similar length share compiled code."""
+    block = math.ceil(8 * rate_gsps)
     return block * math.ceil(samples / block)
 
 

@@ -16,6 +16,11 @@ KNOB_UNITS = np.array([0.03, 1.0, 0.03])
 """Knobs count in these: amplitude (Φ0), phase (rad) and offset (Φ0)."""
 
 
+def typical_duration_ns(design: Chip) -> float:
+    """Where searches for the best duration begin: a few periods of the weaker coupling."""
+    return float(np.clip(2.6 / min(design.g1_ghz, design.g2_ghz), 16, 200))
+
+
 def decisions(design: Chip, duration_ns: int) -> int:
     """One every 2 ns, and more often where the carrier is too fast for that."""
     spacing_ns = min(2.0, max(0.65 / abs(design.q1_ghz - design.q2_ghz), 2 / design.sample_rate_gsps))

@@ -116,9 +116,8 @@ class _Training:
         return entrants[0]
 
     def search_durations(self) -> tuple[int, Vector]:
-        """Walk along the durations from a guess by the weaker coupling, each way until two in a row do no better."""
-        guess_ns = 2.6 / min(self.task.design.g1_ghz, self.task.design.g2_ghz)
-        first = int(np.abs(np.array(DURATIONS_NS) - guess_ns).argmin())
+        """Walk along the durations from a typical one, each way until two in a row do no better."""
+        first = int(np.abs(np.array(DURATIONS_NS) - carrier.typical_duration_ns(self.task.design)).argmin())
         found: dict[int, tuple[Vector, float]] = {}
         for ladder in (DURATIONS_NS[first:], DURATIONS_NS[:first][::-1]):
             misses = 0

@@ -1,0 +1,96 @@
+"""tune: from a drifted chip to a finished gate."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from typing import TypeAlias
+
+from labctl_calibration import calibrate, gate_check
+from labctl_calibration.deploy import deploy
+from labctl_calibration.identify import identify
+from labctl_calibration.inference.grid import Contradiction
+from labctl_calibration.learning import Context
+from labctl_calibration.refine import refine
+from labctl_calibration.state import LabState
+from labctl_calibration.verify import verify
+from labctl_data.errors import BudgetExceeded
+from labctl_policies.descent import Vector
+from labctl_policies.ibis import Ibis
+
+Routine: TypeAlias = Callable[[Context, LabState], LabState]
+Step: TypeAlias = Callable[[str, Routine, LabState], LabState]
+"""Runs a routine under a name: charges its shots to that name, and stores the state that it returns."""
+
+_ROUNDS = 3
+_UNSETTLED = 0.05
+"""Another round pays if what is still unknown about the chip is more than this share of the error."""
+
+_VERIFY_SHOTS = 60_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """A budget that runs out after the calibration ends the measurements, and the best gate so far stands."""
+
+    step: Step
+    policy: Ibis
+    starts: Sequence[Vector]
+    target: float | None = None
+    hold_hours: float = 1.0
+
+    def run(self, state: LabState) -> LabState:
+        """Start again from the prior if the shots contradict the belief, and then allow for an inexact model."""
+        attempts: list[Routine] = [calibrate.from_prior, calibrate.from_prior, self._calibrate_loosely]
+        if state.belief is not None:
+            attempts = [calibrate.confirmed, *attempts[1 if state.belief.exact else 2 :]]
+
+        def step(name: str, routine: Routine) -> None:
+            nonlocal state
+            state = self.step(name, routine, state)
+
+        for attempt in attempts:
+            with contextlib.suppress(Contradiction):
+                step("calibrate", attempt)
+                step("deploy", self._deploy)
+                for done in range(_ROUNDS):
+                    if self._on_target(state) or (done and self._settled(state)):
+                        break
+                    step("identify", self._thrifty(identify))
+                    step("refine", self._thrifty(self._refine))
+                if not state.known.exact:
+                    step("verify", self._measure)
+                return state
+        raise calibrate.Unexplained(state)
+
+    @staticmethod
+    def _thrifty(routine: Routine) -> Routine:
+        return lambda context, state: routine(dataclasses.replace(context, thrifty=True), state)
+
+    @staticmethod
+    def _calibrate_loosely(context: Context, state: LabState) -> LabState:
+        return calibrate.from_prior(context, state, exact=False)
+
+    def _deploy(self, context: Context, state: LabState) -> LabState:
+        present = state.gates.get(self.policy.coverage.task.gate)
+        if present and not present.stale:
+            return state.with_gate(gate_check.finished(state, present.gate, present.made_by))
+        return gate_check.keep_better(*deploy(dataclasses.replace(context, thrifty=True), state, self.policy))
+
+    def _refine(self, context: Context, state: LabState) -> LabState:
+        return refine(context, state, self.policy.coverage.task.gate, self.starts, None, self.hold_hours)
+
+    def _on_target(self, state: LabState) -> bool:
+        return self.target is not None and state.known.exact and state.gate().predicted_error <= self.target
+
+    def _settled(self, state: LabState) -> bool:
+        """More shots cannot teach an inexact model the rest."""
+        stored = state.gate()
+        return not state.known.exact or gate_check.ignorance(state, stored.gate) < _UNSETTLED * stored.predicted_error
+
+    def _measure(self, context: Context, state: LabState) -> LabState:
+        """An inexact model's prediction is worth little, so the measured error takes its place."""
+        with contextlib.suppress(BudgetExceeded):
+            measured = verify(context, state, state.gate().gate, _VERIFY_SHOTS)
+            return state.with_gate(state.gate().replace(predicted_error=measured.error.value, measured=measured))
+        return state

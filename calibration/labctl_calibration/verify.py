@@ -1,0 +1,133 @@
+"""verify: interleaved cross-entropy benchmarking with leakage. It uses no model of the chip.
+
+A cycle is a layer of random single-qubit gates and then the gate. How closely the outcomes follow the ideal
+ones decays with the number of cycles, and readout error only scales that. Layers alone are the reference.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from labctl_calibration.inference.likelihood import Floats
+from labctl_calibration.learning import Context
+from labctl_calibration.sequencing import LAYER_NS, Barrier, Local, Operation, Unitary, compile_circuit, ideal
+from labctl_calibration.state import Benchmark, LabState
+from labctl_data.errors import JobFailed
+from labctl_models.belief import Interval
+from labctl_models.gate import Gate
+
+MIN_SHOTS, MAX_SHOTS = 4000, 5_000_000
+_SHALLOW, _PILOT_DEPTH, _MAX_DEPTH = 4, 24, 200
+_PILOT_CIRCUITS, _CYCLES = 16, 6000
+_RESAMPLES = 400
+_COMPUTATIONAL = [0, 1, 3, 4]
+_LEAKED = [2, 5, 6, 7, 8]
+
+
+def random_unitary(rng: np.random.Generator) -> Unitary:
+    a, b = (point := rng.normal(size=4)).view(complex) / np.linalg.norm(point)
+    return np.array([[a, -np.conj(b)], [b, np.conj(a)]])
+
+
+def _circuit(gate: Gate | None, depth: int, number: int, rng: np.random.Generator) -> list[Operation]:
+    """Without a gate, the circuit ends in one of the four basis states, which gives the clearest signal."""
+    operations: list[Operation] = []
+    for _ in range(depth):
+        operations += [Local(random_unitary(rng), random_unitary(rng)), gate.gate if gate else Barrier()]
+    if gate:
+        return [*operations, Local(random_unitary(rng), random_unitary(rng))]
+    layers = [operation for operation in operations if isinstance(operation, Local)]
+    undone = [np.linalg.multi_dot([layer[qubit] for layer in layers[::-1]]).conj().T for qubit in (0, 1)]
+    return [*operations, Local(*(u[::-1] if number >> qubit & 1 else u for qubit, u in enumerate(undone)))]
+
+
+@dataclass(frozen=True)
+class _Depth:
+    """The circuits of one depth: the ideal chances of 00 to 11, and the shares of the nine levels that were seen."""
+
+    cycles: int
+    expected: Floats
+    seen: Floats
+
+    def resampled(self, rng: np.random.Generator) -> "_Depth":
+        """First the data themselves, and then bootstrap samples of whole circuits, which carry their shot noise."""
+        count = len(self.seen)
+        rows = np.vstack([np.arange(count), rng.integers(count, size=(_RESAMPLES, count))])
+        return _Depth(self.cycles, self.expected[rows], self.seen[rows])
+
+    def contrast(self, observable: Floats) -> Floats:
+        """The slope of seen against ideal, over the circuits."""
+        expected, seen = self.expected @ observable, self.seen[..., _COMPUTATIONAL] @ observable
+        expected = expected - expected.mean(-2, keepdims=True)
+        return np.asarray(np.sum(expected * seen, axis=(-2, -1)) / np.maximum(np.sum(expected**2, (-2, -1)), 1e-12))
+
+
+def _decay(depths: Sequence[_Depth], observable: Floats) -> Floats:
+    """The factor by which the contrast falls in a cycle, for each resample."""
+    contrasts = np.maximum([depth.contrast(observable) for depth in depths], 1e-3)
+    weights = contrasts[:, 0] / contrasts[:, 1:].std(1).clip(1e-6)
+    return np.asarray(np.exp(np.polyfit([depth.cycles for depth in depths], np.log(contrasts), 1, w=weights)[0]))
+
+
+def _leakage(depths: Sequence[_Depth]) -> Floats:
+    """The rate into level 2, for each resample. It levels off as population comes back, at a rate that is fitted."""
+    cycles = np.array([depth.cycles for depth in depths])
+    leaked = np.array([depth.seen[..., _LEAKED].sum(-1).mean(-1) for depth in depths])
+    rates, misfits = [], []
+    for back in np.geomspace(0.3, 5, 8) / cycles.max():
+        filled = -np.expm1(-back * cycles) / back
+        line = np.polyfit(filled, leaked, 1)
+        rates.append(line[0])
+        misfits.append(np.sum((np.outer(filled, line[0]) + line[1] - leaked) ** 2, axis=0))
+    return np.asarray(np.choose(np.argmin(misfits, axis=0), rates))
+
+
+def _play(
+    context: Context, state: LabState, gate: Gate, plan: Sequence[tuple[bool, int, int]], shots: int
+) -> list[_Depth]:
+    """One batch. `plan` lists whether the gate is interleaved, the depth, and the number of circuits."""
+    circuits = [_circuit(gate if on else None, depth, k, context.rng) for on, depth, count in plan for k in range(count)]
+    shares = np.diff(np.arange(len(circuits) + 1) * shots // len(circuits))
+    programs = [
+        compile_circuit(state, {gate.gate: gate}, circuit, int(share), whole_layers=True)
+        for circuit, share in zip(circuits, shares, strict=True)
+    ]
+    # Undoing the nominal readout error takes noise out of the leakage. Any error in it is the same at all depths.
+    seen = context.count(state, programs) / shares[:, None] @ np.linalg.inv(state.bench.confusion())
+    expected = np.array([np.abs(ideal(circuit)[:, 0]) ** 2 for circuit in circuits])
+    edges = np.cumsum([0, *(count for _, _, count in plan)])
+    return [
+        _Depth(depth, expected[start:stop], seen[start:stop]).resampled(context.rng)
+        for (_, depth, _), start, stop in zip(plan, edges, edges[1:], strict=False)
+    ]
+
+
+def _interval(resamples: Floats) -> Interval:
+    value, half_width = resamples[0], 2.1 * resamples[1:].std()  # Student's t for a few dozen circuits
+    value, low, high = np.clip([value, value - half_width, value + half_width], 0, 1)
+    return Interval(value=value, low=low, high=high)
+
+
+def verify(context: Context, state: LabState, gate: Gate, shots: int) -> Benchmark:
+    """Spends exactly `shots`, in two batches: a small one that finds the useful depth, and the benchmark."""
+    context.say("Benchmarking the gate")
+    pilot_shots, anything = shots // 12, np.eye(4) - 1 / 4
+    pilot = _play(context, state, gate, [(True, depth, _PILOT_CIRCUITS) for depth in (1, _PILOT_DEPTH)], pilot_shots)
+    rough_rate = max(1 - float(np.quantile(_decay(pilot, anything), 0.25)), 1e-4)
+    longest = (context.device.limits.program_ns - state.readout.duration_ns) // (LAYER_NS + gate.duration_ns) - 1
+    deep = int(np.clip(0.9 / rough_rate, 6, min(_MAX_DEPTH, longest)))
+    shallow = min(_SHALLOW, deep // 3)
+    count = int(min(np.clip(_CYCLES / (1.4 * deep), 32, 200), shots / 100)) // 4 * 4
+    plan = [(True, shallow, count), (True, (shallow + 2 * deep) // 5, count), (True, deep, count)]
+    plan += [(False, shallow, 16), (False, max(deep, 40) // 2, 12), (False, max(deep, 40), 20)]
+    found = _play(context, state, gate, plan, shots - pilot_shots)
+    cycles, layers = found[:3], found[3:]
+    if (contrast := cycles[0].contrast(anything))[0] < 4 * contrast.std():
+        raise JobFailed("even the shortest circuits show no trace of the gate, so its error is too large to benchmark")
+
+    first, second = (_decay(layers, np.array(z, float)[:, None]) for z in ([1, 1, -1, -1], [1, -1, 1, -1]))
+    layer_decay = (3 * first + 3 * second + 9 * first * second) / 15
+    leakage = _leakage(cycles) - _leakage(layers)
+    error = 3 / 4 * (1 - _decay(cycles, anything) / layer_decay) + leakage / 4
+    return Benchmark(error=_interval(error), leakage=_interval(leakage))

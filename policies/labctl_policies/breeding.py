@@ -1,0 +1,91 @@
+"""Search among GRAPE's many local optima, and among durations, by splicing good waveforms and optimising again."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from labctl_models.predistortion import Filter
+from labctl_policies import carrier
+from labctl_policies.descent import Vector, on_all_cores
+from labctl_policies.grape import Grape, Pulse
+from labctl_policies.ibis import MAX_DURATION_NS, MIN_DURATION_NS, Task
+
+_LITTER = 8
+_HEATS = ((80, 2.2), (150, 1.2), (300, 0.0))
+"""Steps of GRAPE, and how near the best so far a waveform must then be to go on."""
+
+_carrier = jax.jit(carrier.waveform, static_argnums=(2, 3))
+
+
+def _fresh(grape: Grape, duration_ns: int) -> Vector:
+    (knobs,) = carrier.starting_knobs(grape.chip, duration_ns, 1, grape.rng)
+    flux = _carrier(knobs, grape.chip.q1_ghz - grape.chip.q2_ghz, duration_ns, grape.rate)[0]
+    return np.asarray(grape.chip.flux_gain * flux)  # which the filter divides out again
+
+
+def _child(grape: Grape, pool: list[Pulse], duration_ns: int | None) -> Vector:
+    """The start of one good waveform and the end of another, or one of them stretched, with a little noise."""
+    rng = grape.rng
+    mother, father = (pool[min(int(rng.exponential(4)), len(pool) - 1)].flux_phi0[: -grape.quiet] for _ in range(2))
+    if duration_ns is None:
+        near_ns = (len(mother) + grape.quiet) / grape.rate * rng.uniform(0.82, 1.15)
+        duration_ns = int(np.clip(2 * round(near_ns / 2), MIN_DURATION_NS, MAX_DURATION_NS))
+    count = duration_ns * grape.rate - grape.quiet
+    father = (mother, father, father[::-1])[rng.integers(3)]
+    if rng.uniform() < 0.2:
+        active = np.interp(np.linspace(0, len(mother) - 1, count), np.arange(len(mother)), mother)
+    else:
+        father = np.pad(father, (0, max(0, count - len(mother) - len(father))))
+        cut = rng.integers(max(0, count - len(father)), min(count, len(mother)) + 1)
+        active = np.concatenate([mother[:cut], father[len(father) - (count - cut) :]])
+    return np.pad(active + 0.01 * rng.normal(size=count), (0, grape.quiet))
+
+
+def _race(grape: Grape, best: float, flux_phi0: Vector) -> Pulse:
+    for steps, margin in _HEATS:
+        flux_phi0, error = grape.improve(flux_phi0, steps)
+        if error > margin * best:
+            break
+    return Pulse(flux_phi0, error)
+
+
+def _joined(grape: Grape, pool: list[Pulse], starts: Sequence[Vector], duration_ns: int | None) -> list[Pulse]:
+    """The pool with these starts optimised and added, best first, and without repeats of one optimum."""
+    best = min((pulse.error for pulse in _fitting(grape, pool, duration_ns)), default=1.0)
+    joined: list[Pulse] = []
+    for pulse in sorted([*pool, *on_all_cores(functools.partial(_race, grape, best), starts)], key=lambda p: p.error):
+        if all(len(kept.flux_phi0) != len(pulse.flux_phi0) or pulse.error > 1.004 * kept.error for kept in joined):
+            joined.append(pulse)
+    return joined
+
+
+def _fitting(grape: Grape, pool: list[Pulse], duration_ns: int | None) -> list[Pulse]:
+    return [pulse for pulse in pool if duration_ns is None or len(pulse.flux_phi0) == duration_ns * grape.rate]
+
+
+def breed(
+    grape: Grape, starts: Sequence[Vector], duration_ns: int | None, litters: int, progress: Callable[[float], None]
+) -> list[Pulse]:
+    """The waveforms found, best first. They have this duration, if one is given."""
+    pool: list[Pulse] = []
+    if duration_ns is not None:
+        starts = [*starts, *(_fresh(grape, duration_ns) for _ in range(_LITTER))]
+    first_litters = [starts[k : k + _LITTER] for k in range(0, len(starts), _LITTER)]
+    for done in range(total := len(first_litters) + litters):
+        litter = first_litters.pop(0) if first_litters else [_child(grape, pool, duration_ns) for _ in range(_LITTER)]
+        pool = _joined(grape, pool, litter, duration_ns)
+        progress((done + 1) / total)
+    return _fitting(grape, pool, duration_ns)
+
+
+def design_starts(task: Task, effort: float, seed: int, progress: Callable[[float], None]) -> list[Vector]:
+    """A long search on the design chip, done once, so that each real chip needs only a short one."""
+    grape = Grape(task.design, Filter(), task.gate, 1.0, np.random.default_rng(seed))
+    durations_ns = 4 * np.round(carrier.typical_duration_ns(task.design) * np.geomspace(0.75, 1.5, 4) / 4).astype(int)
+    fresh = [_fresh(grape, int(grape.rng.choice(durations_ns))) for _ in range(max(1, round(64 * effort)))]
+    best: dict[int, Vector] = {}
+    for pulse in breed(grape, fresh, None, round(30 * effort), progress):
+        best.setdefault(len(pulse.flux_phi0), pulse.flux_phi0)
+    return list(best.values())[:6]
