@@ -28,8 +28,8 @@ _COUPLER_SLACK_GHZ = 0.002
 class Unexplained(JobFailed):
     def __init__(self, state: LabState) -> None:
         super().__init__(
-            f"no chip within the '{state.drift.preset}' drift of the design values explains the shots, so the "
-            "calibration was left as it was; check the design values and the drift preset"
+            f"no chip within the '{state.drift.preset}' drift of the design values explains the shots; "
+            "check the design values, or use a lab with a wider --drift"
         )
 
 

@@ -18,6 +18,8 @@ def deploy(context: Context, state: LabState, policy: Ibis) -> tuple[LabState, S
             f"{name} is {getattr(state.calibrated, name).value:.5f}, and the policy was trained on {low:.5f} to "
             f"{high:.5f}; create a lab whose --chip is nearer to this one"
         )
-    gate = gate_check.draft(state, policy.coverage.task.gate, policy.flux(calibration_ghz), gate_check.line_filter(state))
+    gate = gate_check.draft(
+        state, policy.coverage.task.gate, policy.flux(calibration_ghz), gate_check.line_filter(state)
+    )
     state = gate_check.measure_phases(context, state, gate)
     return state, gate_check.finished(state, gate, "ibis")

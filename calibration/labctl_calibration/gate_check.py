@@ -30,6 +30,8 @@ def draft(state: LabState, name: GateName, flux_phi0: Floats, predistortion: Fil
         sample_rate_gsps=design.sample_rate_gsps,
         flux_phi0=tuple(predistortion.playable(flux_phi0, QUIET_NS * design.sample_rate_gsps)),
         frame_ghz=tuple(drive.frequency_ghz for drive in state.drives),
+        z_before_rad=(0, 0),
+        z_after_rad=(0, 0),
         bias_phi0=state.bias_phi0,
         predistortion=predistortion,
     )

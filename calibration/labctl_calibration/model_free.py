@@ -105,4 +105,6 @@ def refine(context: Context, state: LabState, name: GateName, method: Method, ba
     if after >= before:
         return state
     measured = verify(context, state, gate, _VERIFY_SHOTS)
-    return state.with_gate(StoredGate(gate=gate, made_by=method, predicted_error=measured.error.value, measured=measured))
+    return state.with_gate(
+        StoredGate(gate=gate, made_by=method, predicted_error=measured.error.value, measured=measured)
+    )

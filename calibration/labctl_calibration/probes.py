@@ -23,7 +23,9 @@ def _probe(
     state: LabState, prepared: str, busy_ns: int, flux: Sequence[FluxPulse] = (), predistortion: Filter | None = None
 ) -> Probe:
     """`prepared` has 0, + or 1 for each qubit. With a +, both qubits are read along X and along Y."""
-    start = [drive.pulse(0, _ANGLES[level]) for drive, level in zip(state.drives, prepared, strict=True) if level != "0"]
+    start = [
+        drive.pulse(0, _ANGLES[level]) for drive, level in zip(state.drives, prepared, strict=True) if level != "0"
+    ]
     end_ns = PULSE_NS + busy_ns
     turns = [[drive.pulse(end_ns, math.pi / 2, phase) for drive in state.drives] for phase in (0, math.pi / 2)]
     return tuple(

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
-
 from typing import TypeAlias
 
 from labctl_calibration import calibrate, gate_check
@@ -52,7 +51,7 @@ class Tuning:
         for attempt in attempts:
             with contextlib.suppress(Contradiction):
                 step("calibrate", attempt)
-                step("deploy", self._deploy)
+                step("deploy", self._thrifty(self._deploy))
                 for done in range(_ROUNDS):
                     if self._on_target(state) or (done and self._settled(state)):
                         break
@@ -65,7 +64,11 @@ class Tuning:
 
     @staticmethod
     def _thrifty(routine: Routine) -> Routine:
-        return lambda context, state: routine(dataclasses.replace(context, thrifty=True), state)
+        def run(context: Context, state: LabState) -> LabState:
+            context.thrifty = True
+            return routine(context, state)
+
+        return run
 
     @staticmethod
     def _calibrate_loosely(context: Context, state: LabState) -> LabState:
@@ -75,7 +78,7 @@ class Tuning:
         present = state.gates.get(self.policy.coverage.task.gate)
         if present and not present.stale:
             return state.with_gate(gate_check.finished(state, present.gate, present.made_by))
-        return gate_check.keep_better(*deploy(dataclasses.replace(context, thrifty=True), state, self.policy))
+        return gate_check.keep_better(*deploy(context, state, self.policy))
 
     def _refine(self, context: Context, state: LabState) -> LabState:
         return refine(context, state, self.policy.coverage.task.gate, self.starts, None, self.hold_hours)

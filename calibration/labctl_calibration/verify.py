@@ -87,7 +87,9 @@ def _play(
     context: Context, state: LabState, gate: Gate, plan: Sequence[tuple[bool, int, int]], shots: int
 ) -> list[_Depth]:
     """One batch. `plan` lists whether the gate is interleaved, the depth, and the number of circuits."""
-    circuits = [_circuit(gate if on else None, depth, k, context.rng) for on, depth, count in plan for k in range(count)]
+    circuits = [
+        _circuit(gate if on else None, depth, k, context.rng) for on, depth, count in plan for k in range(count)
+    ]
     shares = np.diff(np.arange(len(circuits) + 1) * shots // len(circuits))
     programs = [
         compile_circuit(state, {gate.gate: gate}, circuit, int(share), whole_layers=True)

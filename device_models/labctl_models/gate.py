@@ -30,8 +30,8 @@ class Gate(Record):
     sample_rate_gsps: float = pydantic.Field(ge=0.1, le=100)
     flux_phi0: tuple[float, ...] = pydantic.Field(min_length=1, max_length=MAX_SAMPLES)
     frame_ghz: tuple[float, float]
-    z_before_rad: tuple[float, float] = (0.0, 0.0)
-    z_after_rad: tuple[float, float] = (0.0, 0.0)
+    z_before_rad: tuple[float, float]
+    z_after_rad: tuple[float, float]
     bias_phi0: float = pydantic.Field(0.0, ge=-0.2, le=0.2)
     predistortion: Filter = Filter()
 

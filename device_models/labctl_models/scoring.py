@@ -109,6 +109,20 @@ def errors(gate: Gate, found: Response) -> Errors:
     return Errors(*map(np.asarray, _errors(found, TARGETS[gate.gate] + 0j, z_rad)))
 
 
+class Solution(NamedTuple):
+    """One chip's responses, as batches of one, to a gate alone and to the second of two in a row."""
+
+    alone: Response
+    second: Response
+    zz_ghz: float
+
+
+def solve(gate: Gate, chip: Chip, bare: bool = False) -> Solution:
+    batch = repeated(chip)
+    alone, second = (responses(gate, batch, copies, FINE_STEPS_PER_NS, bare) for copies in (1, 2))
+    return Solution(alone, second, float(batch_frequencies(batch, gate.bias_phi0).zz_ghz[0]))
+
+
 class Score(Record):
     """A gate on one chip. `free_z_error` has the best Z angles there are, and `coherent_error` the gate's own.
 
@@ -128,8 +142,8 @@ class Score(Record):
     gate_imag: list[list[float]]
 
     @classmethod
-    def of(cls, gate: Gate, alone: Response, second: Response, zz_ghz: float) -> "Score":
-        """From a solver's responses, as batches of one, to the gate alone and to the second of two."""
+    def of(cls, gate: Gate, solution: Solution) -> "Score":
+        alone, second, zz_ghz = solution
         first = errors(gate, alone)
         return cls(
             duration_ns=gate.duration_ns,
@@ -145,7 +159,5 @@ class Score(Record):
         )
 
 
-def score(gate: Gate, chip: Chip, bare: bool = False) -> Score:
-    batch = repeated(chip)
-    alone, second = (responses(gate, batch, copies, FINE_STEPS_PER_NS, bare) for copies in (1, 2))
-    return Score.of(gate, alone, second, float(batch_frequencies(batch, gate.bias_phi0).zz_ghz[0]))
+def score(gate: Gate, chip: Chip) -> Score:
+    return Score.of(gate, solve(gate, chip))

@@ -1,0 +1,23 @@
+"""Calibrate a drifting superconducting chip and tune its two-qubit gates in few shots."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from labctl_data.errors import BadInput, BudgetExceeded, JobFailed
+
+if TYPE_CHECKING:
+    from labctl.evaluation import evaluate
+    from labctl.lab import Lab
+    from labctl.policies import train
+    from labctl.simulation import simulate
+
+__all__ = ["BadInput", "BudgetExceeded", "JobFailed", "Lab", "evaluate", "simulate", "train"]
+
+_HOMES = {"Lab": "lab", "evaluate": "evaluation", "simulate": "simulation", "train": "policies"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that commands which only read a lab do not wait for JAX."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'labctl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"labctl.{_HOMES[name]}"), name)

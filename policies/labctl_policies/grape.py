@@ -40,7 +40,9 @@ def _pair_error(pair: Prepared, samples: Array, window: Array, target: Array) ->
     """The mean error on a chip that has drifted either way. Z angles are measured once, so the two share them."""
     found = jax.vmap(lambda prepared: respond(prepared, samples, window))(pair)
     z_rad = best_z(found.matrix.mean(0), target)
-    return jnp.mean(jax.vmap(lambda matrix: infidelity(with_z(matrix, z_rad), target))(found.matrix) + found.decoherence)
+    return jnp.mean(
+        jax.vmap(lambda matrix: infidelity(with_z(matrix, z_rad), target))(found.matrix) + found.decoherence
+    )
 
 
 @jax.jit

@@ -55,13 +55,18 @@ def _existing(name: str, cache: Path) -> list[Path]:
 
 def save_policy(policy: Ibis, folder: Path) -> Path:
     weights = {name: np.asarray(array, np.float32) for name, array in policy.weights.items()}
-    return _write(folder / _policy_name(policy.coverage.task), weights | {"coverage": policy.coverage.model_dump_json()})
+    return _write(
+        folder / _policy_name(policy.coverage.task), weights | {"coverage": policy.coverage.model_dump_json()}
+    )
 
 
 def find_policy(task: Task, cache: Path) -> Ibis | None:
     """The best stored policy whose record covers this task."""
     found = []
-    for path in {*_existing(_policy_name(task), cache), *_existing(_policy_name(task.replace(duration_ns=None)), cache)}:
+    for path in {
+        *_existing(_policy_name(task), cache),
+        *_existing(_policy_name(task.replace(duration_ns=None)), cache),
+    }:
         arrays = _read(path)
         coverage = Coverage.model_validate_json(str(arrays.pop("coverage")))
         if task in (coverage.task, coverage.task.replace(duration_ns=coverage.duration_ns)):

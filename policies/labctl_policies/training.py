@@ -5,6 +5,7 @@ on drifted chips. The network starts from the best of those.
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -28,7 +29,7 @@ Progress = Callable[[str, float], None]
 
 DURATIONS_NS = (12, 16, 20, 24, 28, 32, 36, 40, 44, 50, 56, 64, 72, 80, 90, 100, 120, 140, 170, 200, 250, 300)
 _CLIP_PENALTY = 3.0
-_POOL, _BATCH = 1024, 16
+_POOL, _BATCH, _JUDGED = 1024, 16, 256
 
 
 class _Cases(NamedTuple):
@@ -89,6 +90,16 @@ def _judge(weights: Weights, cases: _Cases, target: Array, duration_ns: int) -> 
     return each(one, cases)
 
 
+def judge(policy: Ibis, population: Population) -> tuple[Vector, Vector]:
+    """Each chip's total error with the best Z angles, and its coherent part."""
+    target, duration_ns = jnp.asarray(TARGETS[policy.coverage.task.gate] + 0j), policy.coverage.duration_ns
+    starts = range(0, len(population.calibrations_ghz), _JUDGED)  # in blocks, which keeps the memory flat
+    blocks = (jax.tree.map(operator.itemgetter(slice(k, k + _JUDGED)), population) for k in starts)
+    found = [_judge(policy.weights, _cases(block, policy.coverage), target, duration_ns) for block in blocks]
+    total, free_z = np.concatenate(found, axis=1)
+    return total, free_z
+
+
 class _Training:
     def __init__(self, task: Task, effort: float, seed: int, progress: Progress) -> None:
         self.task, self.effort, self.rng, self.progress = task, effort, np.random.default_rng(seed), progress
@@ -130,7 +141,7 @@ class _Training:
         duration_ns = min(found, key=lambda duration: found[duration][1])
         return duration_ns, found[duration_ns][0]
 
-    def fit_network(self, reference: Vector, duration_ns: int) -> Weights:
+    def fit_network(self, reference: Vector, duration_ns: int) -> Ibis:
         import optax  # slow to import
 
         self.progress("Fitting the knobs to the drift", 0.0)
@@ -152,17 +163,12 @@ class _Training:
         for done in range(rounds):
             state = jax.block_until_ready(run(state, self.pool, self.rng.integers(_POOL, size=(steps, _BATCH))))
             self.progress("Training the network", (done + 1) / rounds)
-        check = self._fresh_cases()
-        return min(start, state[0], key=lambda weights: _judge(weights, check, self.target, duration_ns)[0].mean())
+        coverage, check = self.coverage.replace(duration_ns=duration_ns), self.fresh_chips()
+        return min((Ibis(coverage, weights) for weights in (start, state[0])), key=lambda p: judge(p, check)[0].mean())
 
-    def _fresh_cases(self) -> _Cases:
+    def fresh_chips(self) -> Population:
         drift = Drift(design=self.task.design, preset=self.task.drift)
-        return _cases(calibrated(drift.chips(drift.draw(256, self.rng)), self.rng), self.coverage)
-
-    def finish(self, weights: Weights, duration_ns: int) -> Ibis:
-        total, free_z = np.median(_judge(weights, self._fresh_cases(), self.target, duration_ns), axis=1)
-        scores = {"median_free_z_error": free_z, "median_total_error": total}
-        return Ibis(self.coverage.replace(duration_ns=duration_ns, **scores), weights)
+        return calibrated(drift.chips(drift.draw(_JUDGED, self.rng)), self.rng)
 
 
 def train(task: Task, effort: float = 1.0, seed: int = 0, progress: Progress = lambda *_: None) -> Ibis:
@@ -172,4 +178,6 @@ def train(task: Task, effort: float = 1.0, seed: int = 0, progress: Progress = l
         duration_ns, reference = training.search_durations()
     else:
         duration_ns, reference = task.duration_ns, training.search(task.duration_ns)[0]
-    return training.finish(training.fit_network(reference, duration_ns), duration_ns)
+    policy = training.fit_network(reference, duration_ns)
+    total, free_z = np.median(judge(policy, training.fresh_chips()), axis=1)
+    return Ibis(policy.coverage.replace(median_free_z_error=free_z, median_total_error=total), policy.weights)

@@ -68,7 +68,9 @@ def _zoom(belief: Belief, likelihood: Likelihood, peaks: list[Peak], size: int, 
     grid, covariances = _Grid(likelihood, rng), [np.linalg.inv(peak.precision) for peak in peaks]
     shares = special.softmax([peak.log_mass / 2 for peak in peaks])
     total = LANES * -(-2 * max(size, 6 * len(belief.prior.names)) // LANES)
-    for peak, covariance, count in zip(peaks, covariances, rng.multinomial(total - 4 * len(peaks), shares), strict=True):
+    for peak, covariance, count in zip(
+        peaks, covariances, rng.multinomial(total - 4 * len(peaks), shares), strict=True
+    ):
         wide = count // 6 + 2
         grid.lay(peak.point, 1.15 * covariance, count + 4 - wide)
         grid.lay(peak.point, 2.5 * covariance, wide)

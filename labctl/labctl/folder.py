@@ -1,0 +1,96 @@
+"""A lab's folder, and all that can be done with it without physics."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+from labctl_data.database import Database
+from labctl_data.errors import BadInput, JobFailed
+from labctl_data.history import Entry, History, Summary
+from labctl_data.ledger import Account, Ledger
+
+PathName: TypeAlias = str | PathLike[str]
+Changes: TypeAlias = dict[str, tuple[float | str | None, float | str | None]]
+"""The old and the new value of everything that changed."""
+
+DEFAULT_LAB = Path("lab")
+DATABASE = "lab.sqlite"
+
+
+def changes(old: Summary, new: Summary) -> Changes:
+    return {key: (old.get(key), new.get(key)) for key in new | old if old.get(key) != new.get(key)}
+
+
+@dataclass(frozen=True)
+class Status:
+    lab: str
+    device: str
+    drift: str
+    total_shots: int
+    budget_shots: int | None
+    history_entry: int
+    saved_at: str
+    state: Summary
+
+
+@dataclass(frozen=True)
+class Past:
+    entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class Rollback:
+    history_entry: int
+    changes: Changes
+
+
+class LabFolder:
+    def __init__(self, path: PathName = DEFAULT_LAB) -> None:
+        self.path = Path(path)
+        if not (self.path / DATABASE).is_file():
+            raise BadInput(f"there is no lab in {self.path}; create one with `labctl init`")
+        self._database = Database(self.path / DATABASE)
+        self._ledger, self._history = Ledger(self._database), History(self._database)
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        """The operating system frees the lock if its holder dies."""
+        import filelock  # slow to import, and readers take no lock
+
+        try:
+            held = filelock.FileLock(self.path / "writer.lock").acquire(timeout=0)
+        except filelock.Timeout:
+            raise JobFailed(f"another command is using the lab in {self.path}; wait for it to end") from None
+        with held:
+            yield
+
+    def _latest(self) -> Entry:
+        return self._history.entries(last=1)[0]
+
+    def status(self) -> Status:
+        account, latest = self.ledger(), self._latest()
+        about = str(self.path), self._database.device, self._database.drift
+        return Status(*about, account.total_shots, account.budget_shots, latest.id, latest.saved_at, latest.summary)
+
+    def ledger(self) -> Account:
+        return self._ledger.account()
+
+    def budget(self, shots: int | None) -> Account:
+        """Set the most shots that the lab may ever have spent. None lifts the limit."""
+        with self._writing():
+            self._ledger.set_budget(shots)
+        return self.ledger()
+
+    def history(self) -> Past:
+        return Past(self._history.entries())
+
+    def rollback(self, entry: int | None = None) -> Rollback:
+        """Restore an entry of the history, by default the one before the latest. The ledger stays as it is."""
+        with self._writing():
+            old = self._latest()
+            self._history.restore(entry)
+            new = self._latest()
+        return Rollback(new.id, changes(old.summary, new.summary))

@@ -1,0 +1,101 @@
+"""Check what users hand in, and turn every refusal into one line."""
+
+import collections
+import contextlib
+import difflib
+import json
+import math
+import typing
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pydantic
+
+from labctl.folder import PathName
+from labctl_data.errors import BadInput
+from labctl_models.chip import DESIGNS, Chip, Model
+
+ChipValues: TypeAlias = PathName | Mapping[str, float] | None
+"""A chip file, or its keys and values."""
+
+MAX_FILE_BYTES = 20_000_000
+
+
+@contextlib.contextmanager
+def refusing(source: object = "") -> Iterator[None]:
+    """Report a failure to read or validate as bad input from this source."""
+    prefix = f"{source}: " if source else ""
+    try:
+        yield
+    except BadInput:
+        raise
+    except pydantic.ValidationError as error:
+        first = min(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
+        place = ".".join(map(str, first["loc"]))
+        reason = "unknown key" if first["type"] == "extra_forbidden" else first["msg"].removeprefix("Value error, ")
+        raise BadInput(f"{prefix}{place + ': ' if place else ''}{reason}") from None
+    except OSError as error:
+        raise BadInput(f"{prefix}{error.strerror or error}") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{prefix}{error}") from None
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    with refusing(path), path.open("rb") as file:
+        if len(content := file.read(limit + 1)) > limit:
+            raise ValueError(f"the file is larger than the limit of {limit:,} bytes")
+    return content
+
+
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in collections.Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"the key {key!r} is given {count} times")
+    return dict(pairs)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    with refusing(path):
+        try:
+            content = json.loads(read_bytes(path), object_pairs_hook=_without_repeats)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"not valid JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise ValueError("the file must hold one JSON object of keys and values")
+    return content
+
+
+def changed_chip(chip: Chip, values: ChipValues) -> Chip:
+    if values is None or isinstance(values, Mapping):
+        with refusing():
+            return chip.updated(values or {})
+    with refusing(values):
+        return chip.updated(read_object(Path(values)))
+
+
+def design_chip(model: Model, values: ChipValues) -> Chip:
+    check_choice("the device", model, Model)
+    return changed_chip(DESIGNS[model], values)
+
+
+def check_choice(name: str, value: str, choices: Any) -> None:
+    """`choices` is a `Literal`."""
+    if value not in (allowed := typing.get_args(choices)):
+        close = difflib.get_close_matches(str(value).lower(), allowed, n=1)
+        hint = f"; did you mean {close[0]}?" if close else ""
+        raise BadInput(f"{name} must be one of {', '.join(allowed)}, not {value!r}{hint}")
+
+
+def check_range(name: str, value: float | None, low: float, high: float, whole: bool = False) -> None:
+    """None stands for a value that was left out, and passes."""
+    if value is not None and not (low <= value <= high and (not whole or value == math.floor(value))):
+        kind = "a whole number" if whole else "a number"
+        raise BadInput(f"{name} must be {kind} from {low:,} to {high:,}, not {value}")

@@ -1,0 +1,257 @@
+"""`Lab`: the Python face of every command that uses a lab."""
+
+import contextlib
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+
+from labctl import results, simulated_lab
+from labctl.folder import DATABASE, DEFAULT_LAB, LabFolder, PathName, changes
+from labctl.gate_files import write_gate
+from labctl.inputs import ChipValues, changed_chip, check_choice, check_range, design_chip, read_text, refusing
+from labctl.policies import PolicyName, check_duration, checked_drift, policy_for, starts_for, task_for
+from labctl.progress import Progress, showing
+from labctl_calibration import circuits, identify, model_free, verify
+from labctl_calibration.calibrate import on_calibrated_chip
+from labctl_calibration.deploy import deploy
+from labctl_calibration.learning import Context, sharpened
+from labctl_calibration.refine import refine
+from labctl_calibration.state import LabState
+from labctl_calibration.tune import Routine, Tuning
+from labctl_data.database import Database
+from labctl_data.errors import BadInput
+from labctl_data.files import staged
+from labctl_data.history import History
+from labctl_data.ledger import Ledger
+from labctl_drivers.device import Device
+from labctl_drivers.meter import Metered
+from labctl_models.chip import Chip, Model
+from labctl_models.drift import Preset
+from labctl_models.fidelity import GateName
+
+Method: TypeAlias = Literal["grape", "spsa", "cma"]
+MAX_CIRCUIT_BYTES = 200_000
+_MAX_HOLD_HOURS = 1000
+
+
+class _Job:
+    """One command's hold on a lab: its state, its device, and what it has spent."""
+
+    def __init__(self, lab: "Lab", state: LabState, device: Device, progress: Progress) -> None:
+        self.lab, self.device, self.progress = lab, device, progress
+        self.first = self.state = state
+        self.first_batch = lab.ledger().total_batches
+        self.rng = np.random.default_rng(self.first_batch)
+        self.stopped_by_budget = False
+
+    def context(self, routine: str) -> Context:
+        metered = Metered(self.device, self.lab._ledger, self.lab.path / "shots", routine, self.progress.spend)
+        return Context(metered, self.rng, self.progress.say)
+
+    def step(self, name: str, routine: Routine, state: LabState) -> LabState:
+        """Run a routine, and store the state that it returns."""
+        new = routine(context := self.context(name), state)
+        self.stopped_by_budget |= context.out_of_shots
+        if new is not self.state:
+            self.lab._history.add(name, new.summary(), new.model_dump_json())
+        self.state = new
+        return new
+
+    def calibrated_step(self, name: str, routine: Callable[[Context, LabState], LabState]) -> LabState:
+        """The same on a confirmed or new calibration, whose shots are charged to `calibrate`."""
+
+        def both(context: Context, state: LabState) -> LabState:
+            return on_calibrated_chip(self.context("calibrate"), state, lambda ready: routine(context, ready))
+
+        return self.step(name, both, self.state)
+
+    def spent(self) -> dict[str, Any]:
+        account = self.lab._ledger.account(after_batch=self.first_batch)
+        costs = {"shots": account.total_shots, "batches": account.total_batches, "by_routine": account.by_routine}
+        changed = changes(self.first.summary(), self.state.summary())
+        return costs | {"device_time_s": account.device_time_s, "changes": changed}
+
+    def made(self, name: GateName) -> dict[str, Any]:
+        new, old = self.state.gate(name), self.first.gates.get(name)
+        return self.spent() | {
+            "gate": name,
+            "made_by": new.made_by,
+            "replaced": old is None or old.gate.flux_phi0 != new.gate.flux_phi0,
+            "duration_ns": new.gate.duration_ns,
+            "predicted_error": new.predicted_error,
+            "stored_in": f"{self.lab.path / DATABASE}, history entry {self.lab._latest().id}",
+        }
+
+
+class Lab(LabFolder):
+    """A lab on disk. Methods raise `BadInput` before anything is charged, or `JobFailed` if the job cannot be done."""
+
+    def __init__(self, path: PathName = DEFAULT_LAB, *, quiet: bool = False) -> None:
+        """Open an existing lab. `quiet` hides the progress on standard error."""
+        super().__init__(path)
+        self.quiet = quiet
+
+    @classmethod
+    def init(
+        cls,
+        path: PathName = DEFAULT_LAB,
+        device: Model = "jackal",
+        *,
+        chip: ChipValues = None,
+        drift: Preset = "hidden",
+        truth: ChipValues = None,
+        seed: int | None = None,
+        budget: int | None = None,
+        quiet: bool = False,
+    ) -> Self:
+        """Create a simulated lab. `chip` has the design values. Without `truth`, the chip is drawn from `drift`."""
+        check_range("the seed", seed, 0, 2**63, whole=True)
+        seed = secrets.randbits(48) if seed is None else int(seed)
+        if Path(path).exists():
+            raise BadInput(f"{path} exists already; choose another folder for the new lab")
+        box = checked_drift(design_chip(device, chip), drift)
+        drawn = box.chip(box.draw(1, np.random.default_rng([seed, 0, 1]))[0])
+        real = drawn if truth is None else changed_chip(box.design, truth)
+        return cls._create(Path(path), LabState.from_design(box), real, seed, budget, quiet)
+
+    @classmethod
+    def _create(cls, path: Path, state: LabState, chip: Chip, seed: int, budget: int | None, quiet: bool) -> Self:
+        with refusing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with staged(path) as draft:
+                draft.mkdir()
+                database = Database.create(draft / DATABASE, state.drift.design.model, state.drift.preset)
+                Ledger(database).set_budget(budget)
+                History(database).add("init", state.summary(), state.model_dump_json())
+                simulated_lab.create(draft, chip, seed)
+        return cls(path, quiet=quiet)
+
+    @property
+    def state(self) -> LabState:
+        """All that the lab knows now: its belief, pulses and gates."""
+        return LabState.model_validate_json(self._history.latest_state())
+
+    @contextlib.contextmanager
+    def _job(self) -> Iterator[_Job]:
+        with self._writing():
+            state = self.state
+            with simulated_lab.connect(self.path, state.drift.design) as device, showing(self.quiet) as progress:
+                yield _Job(self, state, device, progress)
+
+    def calibrate(self) -> results.Calibrated:
+        """Measure both qubits and the coupler, or confirm the last calibration with one cheap batch."""
+        with self._job() as job:
+            return results.Calibrated(**dict(job.calibrated_step("calibrate", sharpened).calibrated), **job.spent())
+
+    def deploy(
+        self, policy: PolicyName = "ibis", gate: GateName = "sqrt_iswap", duration_ns: float | None = None
+    ) -> results.MadeGate:
+        """Calibrate, play the policy's waveform and measure its Z phases. The default duration has the least error."""
+        with self._job() as job:
+            ibis = policy_for(task_for(job.state.drift, gate, duration_ns, policy), job.progress)
+            job.calibrated_step("deploy", lambda context, state: LabState.with_gate(*deploy(context, state, ibis)))
+            return results.MadeGate(**job.made(gate))
+
+    def identify(self) -> results.Identified:
+        """Narrow the belief over the couplings, the anharmonicities and the flux line."""
+        with self._job() as job:
+            job.calibrated_step(
+                "identify", lambda context, state: sharpened(context, identify.identify(context, state))
+            )
+            return results.Identified(parameters=identify.parameters(job.state.known), **job.spent())
+
+    def refine(
+        self,
+        gate: GateName | None = None,
+        duration_ns: float | None = None,
+        *,
+        method: Method = "grape",
+        hold_hours: float = 1.0,
+        batches: int = 30,
+    ) -> results.MadeGate:
+        """Improve a gate, by default the one made last. It is kept if the new one measures worse.
+
+        GRAPE makes it last for `hold_hours` of drift. The model-free methods take `batches` steps.
+        """
+        check_choice("the method", method, Method)
+        check_range("the hold in hours", hold_hours, 0, _MAX_HOLD_HOURS)
+        check_range("the number of batches", batches, 3, 10_000, whole=True)
+        if (duration := check_duration(duration_ns)) and method != "grape":
+            raise BadInput(f"{method} keeps the gate's duration; leave the duration out, or use grape")
+        with self._job() as job:
+            name = self._gate_name(job.state, gate)
+            if method == "grape":
+                starts = starts_for(task_for(job.state.drift, name, None), job.progress)
+                job.calibrated_step("refine", lambda c, state: refine(c, state, name, starts, duration, hold_hours))
+            else:
+                job.step("refine", lambda c, state: model_free.refine(c, state, name, method, int(batches)), job.state)
+            return results.MadeGate(**job.made(name))
+
+    def tune(
+        self, gate: GateName = "sqrt_iswap", target: float | None = None, hold_hours: float = 1.0
+    ) -> results.Tuned:
+        """From a drifted chip to a finished gate. It stops early at the `target` total error, or at the budget."""
+        check_range("the target error", target, 1e-9, 1)
+        check_range("the hold in hours", hold_hours, 0, _MAX_HOLD_HOURS)
+        with self._job() as job:
+            task = task_for(job.state.drift, gate, None)
+            policy, starts = policy_for(task, job.progress), starts_for(task, job.progress)
+            state = Tuning(job.step, policy, starts, target, hold_hours).run(job.state)
+            met = None if target is None else state.gate(gate).predicted_error <= target
+            outcome = {"stopped_by_budget": job.stopped_by_budget, "model_fits": state.known.exact}
+            return results.Tuned(target=target, target_met=met, **outcome, **job.made(gate))
+
+    def estimate_tune(
+        self, gate: GateName = "sqrt_iswap", target: float | None = None, hold_hours: float = 1.0
+    ) -> results.Spent:
+        """What `tune` would cost, from a rehearsal on a simulated chip that agrees with what the lab knows."""
+        state, rng = self.state, np.random.default_rng(0)
+        chip = state.belief.mean_chip() if state.belief else state.drift.chip(state.drift.draw(1, rng)[0])
+        with tempfile.TemporaryDirectory() as folder:
+            rehearsal = self._create(Path(folder, "lab"), state, chip, 0, None, self.quiet).tune(
+                gate, target, hold_hours
+            )
+        return results.Spent(**{key: value for key, value in rehearsal if key in results.Spent.model_fields}).replace(
+            changes={}
+        )
+
+    def verify(self, gate: GateName | None = None, shots: int = 100_000) -> results.Verified:
+        """Benchmark a gate's error and leakage without a model of the chip."""
+        check_range("the number of shots", shots, verify.MIN_SHOTS, verify.MAX_SHOTS, whole=True)
+        with self._job() as job:
+            name = self._gate_name(job.state, gate)
+            stored = job.state.gate(name)
+            measured = verify.verify(job.context("verify"), job.state, stored.gate, int(shots))
+            gates = job.state.gates | {name: stored.replace(measured=measured)}
+            job.step("verify", lambda _, state: state.replace(gates=gates), job.state)
+            return results.Verified(gate=name, **dict(measured), **job.spent())
+
+    def run(self, circuit: PathName, shots: int = 1000) -> results.Counted:
+        """Play a two-qubit OpenQASM file with the lab's gates."""
+        from labctl.qasm import parse  # slow to import
+
+        check_range("the number of shots", shots, 1, verify.MAX_SHOTS, whole=True)
+        with refusing(circuit):
+            parsed = parse(read_text(Path(circuit), MAX_CIRCUIT_BYTES))
+        with self._job() as job:
+            counts, leaked = circuits.run(job.context("run"), job.state, parsed, int(shots))
+            return results.Counted(counts=counts, leaked_shots=leaked, **job.spent())
+
+    def export(self, file: PathName, gate: GateName | None = None) -> results.Exported:
+        """Write a gate, by default the one made last, as .json, .csv, .npy or .qasm."""
+        state = self.state
+        stored = state.gate(self._gate_name(state, gate))
+        if simulated_lab.owns(self.path, Path(file)):
+            raise BadInput(f"{file} is one of the lab's own files; choose another name")
+        files = write_gate(Path(file), stored.gate, state)
+        return results.Exported(gate=stored.gate.gate, files=list(map(str, files)), stale=stored.stale)
+
+    @staticmethod
+    def _gate_name(state: LabState, gate: GateName | None) -> GateName:
+        if gate is not None:
+            check_choice("the gate", gate, GateName)
+        return state.gate(gate).gate.gate

@@ -1,0 +1,68 @@
+"""A gate as an OpenQASM 3 program with an OpenPulse `defcal`.
+
+A frame of phase θ(t) plays Re(waveform · e^iθ), so Z(a) is `shift_phase` by a. That is free only where Z passes
+through the gate. The exchange phase is the difference of the qubits' frames when the flux starts.
+"""
+
+import numpy as np
+
+from labctl_calibration.sequencing import LAYER_NS
+from labctl_calibration.state import Drive
+from labctl_models.chip import TAU
+from labctl_models.gate import Gate
+
+
+def _listed(values: object) -> str:
+    return ", ".join(map(repr, np.asarray(values, float).tolist()))
+
+
+def _body(gate: Gate) -> list[str]:
+    (b1, b2), (a1, a2), (f1, f2) = gate.z_before_rad, gate.z_after_rad, gate.frame_ghz
+    together = "barrier q1_frame, q2_frame, flux_frame;"
+    flux = [together, f"play(flux_frame, {gate.gate}_flux);", together]
+    shifts = [f"shift_phase(q1_frame, {a1 + b1!r});", f"shift_phase(q2_frame, {a2 + b2!r});"]
+    difference = "angle mismatch = get_phase(q1_frame) - get_phase(q2_frame) + ({!r});".format
+    if gate.gate == "cz":
+        return [*flux, *shifts]
+    if gate.gate == "iswap":
+        swap = ["// The qubits' phases change places.", "shift_phase(q1_frame, -mismatch);"]
+        return [together, difference(b1 - b2), *flux, *swap, "shift_phase(q2_frame, mismatch);", *shifts]
+    half_turn = ["play(q1_frame, q1_pi);", "shift_phase(q1_frame, -mismatch / 2);"]
+    return [
+        "// Z does not pass through this gate, so two pi pulses take out the frames' mismatch at its start.",
+        together,
+        difference(float((b1 - b2 + TAU * (f1 - f2) * LAYER_NS) % TAU)),
+        *half_turn,
+        "play(q1_frame, q1_pi);",
+        "shift_phase(q1_frame, -(mismatch - mismatch / 2));",
+        *flux,
+        *shifts,
+    ]
+
+
+def defcal(gate: Gate, first_drive: Drive) -> str:
+    pi_pulse = first_drive.pulse(0, np.pi).envelope().conj().tolist()
+    pi_samples = ", ".join(f"{z.real!r} {'+-'[z.imag < 0]} {abs(z.imag)!r}im" for z in pi_pulse)
+    lines = [
+        "OPENQASM 3.0;",
+        'defcalgrammar "openpulse";',
+        "",
+        f"// $0 is qubit 1 and $1 is qubit 2. Drives are at 1 GS/s, and flux at {gate.sample_rate_gsps:g} GS/s in flux",
+        "// quanta. Set the flux port's DC bias, and filter all that it plays with b and a, as given here.",
+        f"pragma labctl.bias_phi0 {gate.bias_phi0!r}",
+        f"pragma labctl.predistortion.b {_listed(gate.predistortion.b)}",
+        f"pragma labctl.predistortion.a {_listed(gate.predistortion.a)}",
+        "",
+        "cal {",
+        *(f"    port {name};" for name in ("q1_drive", "q2_drive", "coupler_flux")),
+        *(f"    frame q{n}_frame = newframe(q{n}_drive, {1e9 * f!r}, 0.0);" for n, f in enumerate(gate.frame_ghz, 1)),
+        "    frame flux_frame = newframe(coupler_flux, 0.0, 0.0);",
+        f"    waveform q1_pi = {{{pi_samples}}};",
+        f"    waveform {gate.gate}_flux = {{{_listed(gate.flux_phi0)}}};",
+        "}",
+        "",
+        f"defcal {gate.gate} $0, $1 {{",
+        *(f"    {line}" for line in _body(gate)),
+        "}",
+    ]
+    return "\n".join(lines) + "\n"

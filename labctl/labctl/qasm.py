@@ -1,0 +1,227 @@
+"""Read a two-qubit circuit from OpenQASM 2 or 3."""
+
+import contextlib
+import io
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import openqasm3
+from openqasm3 import ast
+
+from labctl_calibration.circuits import HADAMARD, Circuit, controlled_x, on
+from labctl_calibration.sequencing import Operation, Unitary, Wait, rotation
+
+MAX_STATEMENTS = 50_000
+
+
+def _u(theta: float, phi: float, lam: float) -> Unitary:
+    return np.diag([1, np.exp(1j * phi)]) @ rotation(theta, np.pi / 2) @ np.diag([1, np.exp(1j * lam)])
+
+
+def _phase(angle: float) -> Unitary:
+    return _u(0, 0, angle)
+
+
+_FIXED = {"id": _phase(0), "h": HADAMARD, "x": rotation(np.pi, 0), "y": rotation(np.pi, np.pi / 2), "z": _phase(np.pi)}
+_ROOTS = {"s": _phase(np.pi / 2), "t": _phase(np.pi / 4), "sx": rotation(np.pi / 2, 0)}
+_FIXED |= _ROOTS | {f"{name}dg": u.conj().T for name, u in _ROOTS.items()}
+_SINGLE: dict[tuple[str, int], Callable[..., Unitary]] = {
+    **{(name, 0): u.copy for name, u in _FIXED.items()},
+    **{(name, 1): _phase for name in ("rz", "p", "phase", "u1")},
+    **{(name, 3): _u for name in ("U", "u", "u3")},
+    ("rx", 1): lambda angle: rotation(angle, 0),
+    ("ry", 1): lambda angle: rotation(angle, np.pi / 2),
+    ("u2", 2): lambda phi, lam: _u(np.pi / 2, phi, lam),
+}
+_DOUBLE: dict[str, Callable[[int], list[Operation]]] = {
+    **{name: lambda _: ["sqrt_iswap"] for name in ("sqrt_iswap", "sqiswap", "siswap")},
+    **dict.fromkeys(("cx", "CX", "cnot"), controlled_x),
+    "iswap": lambda _: ["iswap"],
+    "cz": lambda _: ["cz"],
+    "swap": lambda _: [*controlled_x(0), *controlled_x(1), *controlled_x(0)],
+}
+_CONSTANTS = {"pi": math.pi, "π": math.pi, "tau": math.tau, "τ": math.tau, "euler": math.e}
+_FUNCTIONS = {"sin": math.sin, "cos": math.cos, "tan": math.tan, "exp": math.exp, "sqrt": math.sqrt, "log": math.log}
+_FUNCTIONS |= {"arcsin": math.asin, "arccos": math.acos, "arctan": math.atan}
+_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": math.pow}
+_NS = {"ns": 1, "dt": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+
+
+class _Scope(NamedTuple):
+    numbers: Mapping[str, float]
+    qubits: Mapping[str, list[int]]
+
+
+def _number(node: Any, numbers: Mapping[str, float]) -> float:
+    match node:
+        case ast.IntegerLiteral() | ast.FloatLiteral():
+            value = float(node.value)
+        case ast.DurationLiteral():
+            value = node.value * _NS[node.unit.name]
+        case ast.Identifier() if node.name in numbers:
+            value = numbers[node.name]
+        case ast.UnaryExpression() if node.op.name == "-":
+            value = -_number(node.expression, numbers)
+        case ast.BinaryExpression() if node.op.name in _OPERATORS:
+            value = _OPERATORS[node.op.name](_number(node.lhs, numbers), _number(node.rhs, numbers))
+        case ast.FunctionCall() if node.name.name in _FUNCTIONS and len(node.arguments) == 1:
+            value = _FUNCTIONS[node.name.name](_number(node.arguments[0], numbers))
+        case _:
+            raise ValueError(f"cannot evaluate {openqasm3.dumps(node)}")
+    if not math.isfinite(value):
+        raise ValueError(f"{openqasm3.dumps(node)} is not finite")
+    return value
+
+
+def _picked(node: Any, registers: Mapping[str, list[int]], numbers: Mapping[str, float]) -> list[int]:
+    """The qubits or bits that `name` or `name[index]` stands for."""
+    indexed = isinstance(node, ast.IndexedIdentifier)
+    if (name := node.name.name if indexed else node.name) not in registers:
+        raise ValueError(f"{name} is not declared")
+    if not indexed:
+        return registers[name]
+    if len(node.indices) != 1 or not isinstance(node.indices[0], list) or len(node.indices[0]) != 1:
+        raise ValueError(f"{name} takes one index")
+    index = _number(node.indices[0][0], numbers)
+    if index not in range(-len(registers[name]), len(registers[name])):
+        raise ValueError(f"{name} has no element {index:g}")
+    return [registers[name][int(index)]]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+        self.numbers, self.qubits = dict(_CONSTANTS), {"$0": [0], "$1": [1]}
+        self.bits: dict[str, list[int]] = {}
+        self.definitions: dict[str, ast.QuantumGateDefinition] = {}
+        self.readings: dict[int, int] = {}
+        self.used: set[int] = set()
+        self.measured: set[int] = set()
+        self.waits_ns, self.declared, self.statements = [0, 0], 0, 0
+
+    def read(self, node: Any, scope: _Scope) -> None:
+        self.statements += 1
+        if self.statements > MAX_STATEMENTS:
+            raise ValueError(f"the circuit unrolls to more than {MAX_STATEMENTS:,} statements")
+        match node:
+            case ast.QuantumGate():
+                self._gate(node, scope)
+            case ast.DelayInstruction():
+                self._delay(_number(node.duration, scope.numbers), self._operands(node.qubits, scope) or [[0, 1]])
+            case ast.QuantumMeasurementStatement():
+                self._measure(node.measure, node.target, scope)
+            case ast.QubitDeclaration():
+                self._declare_qubits(node.qubit.name, self._size(node.size))
+            case ast.ClassicalDeclaration(type=ast.BitType(size=size), init_expression=None | ast.QuantumMeasurement()):
+                first = sum(map(len, self.bits.values()))
+                self.bits[node.identifier.name] = list(range(first, first + self._size(size)))
+                if node.init_expression:
+                    self._measure(node.init_expression, node.identifier, scope)
+            case ast.ConstantDeclaration():
+                self.numbers[node.identifier.name] = _number(node.init_expression, scope.numbers)
+            case ast.QuantumGateDefinition():
+                self.definitions[node.name.name] = node
+            case ast.ForInLoop(set_declaration=ast.RangeDefinition() as span):
+                start, end, step = (
+                    int(_number(n, scope.numbers)) if n else 1 for n in (span.start, span.end, span.step)
+                )
+                for value in range(start, end + (1 if step > 0 else -1), step):
+                    inner = scope._replace(numbers={**scope.numbers, node.identifier.name: value})
+                    self.read(ast.CompoundStatement(node.block), inner)
+            case ast.CompoundStatement():
+                for statement in node.statements:
+                    self.read(statement, scope)
+            case ast.QuantumReset() if not self.used.intersection(*self._operands([node.qubits], scope)):
+                pass  # every shot starts in 00
+            case ast.QuantumBarrier():
+                self.end_waits()
+                self.operations.append(Wait(0))
+            case ast.Include() | ast.QuantumPhase(modifiers=[]) | ast.Pragma():
+                pass
+            case _:
+                raise ValueError(f"not supported: {openqasm3.dumps(node).splitlines()[0]}")
+
+    def _size(self, node: Any) -> int:
+        if (size := _number(node, self.numbers) if node else 1) not in range(1, 65):
+            raise ValueError(f"a register holds 1 to 64 elements, not {size:g}")
+        return int(size)
+
+    def _declare_qubits(self, name: str, size: int) -> None:
+        self.qubits[name] = list(range(self.declared, self.declared + size))
+        self.declared += size
+        if self.declared > 2:
+            raise ValueError(f"the chip has 2 qubits, and the circuit declares {self.declared}")
+
+    def _operands(self, nodes: Sequence[Any], scope: _Scope) -> list[list[int]]:
+        return [_picked(node, scope.qubits, scope.numbers) for node in nodes]
+
+    def _gate(self, node: ast.QuantumGate, scope: _Scope) -> None:
+        name, angles = node.name.name, [_number(argument, scope.numbers) for argument in node.arguments]
+        operands = self._operands(node.qubits, scope)
+        qubits = [qubit for operand in operands for qubit in operand]
+        if node.modifiers:
+            raise ValueError("gate modifiers are not supported")
+        if self.measured.intersection(qubits):
+            raise ValueError("a qubit is used after it was measured, and the readout ends each shot")
+        self.used.update(qubits)
+        self.end_waits()
+        definition = self.definitions.get(name)
+        if name in _DOUBLE and not angles:  # the lab's own gates win over a file's definitions of them
+            if len(operands) != 2 or sorted(qubits) != [0, 1]:
+                raise ValueError(f"{name} needs two different qubits")
+            self.operations += _DOUBLE[name](qubits[0])
+        elif definition and (len(definition.arguments), len(definition.qubits)) == (len(angles), len(operands)):
+            numbers = {argument.name: angle for argument, angle in zip(definition.arguments, angles, strict=True)}
+            names = {qubit.name: operand for qubit, operand in zip(definition.qubits, operands, strict=True)}
+            self.read(ast.CompoundStatement(list(definition.body)), _Scope(self.numbers | numbers, names))
+        elif (name, len(angles)) in _SINGLE and len(operands) == 1:
+            self.operations += [on(qubit, _SINGLE[name, len(angles)](*angles)) for qubit in qubits]
+        else:
+            raise ValueError(f"no gate {name} is known that takes {len(angles)} angles and {len(operands)} qubits")
+
+    def _delay(self, duration_ns: float, operands: list[list[int]]) -> None:
+        if duration_ns < 0 or abs(duration_ns - round(duration_ns)) > 1e-6:
+            raise ValueError(f"a delay must be a whole number of ns, not {duration_ns:g}")
+        qubits = {qubit for operand in operands for qubit in operand}
+        until_ns = max(self.waits_ns[qubit] for qubit in qubits) + round(duration_ns)
+        self.waits_ns = [until_ns if qubit in qubits else ns for qubit, ns in enumerate(self.waits_ns)]
+
+    def end_waits(self) -> None:
+        """Delays that follow each other on different qubits run side by side."""
+        if any(self.waits_ns):
+            self.operations.append(Wait(max(self.waits_ns)))
+            self.waits_ns = [0, 0]
+
+    def _measure(self, measurement: ast.QuantumMeasurement, target: Any, scope: _Scope) -> None:
+        (qubits,) = self._operands([measurement.qubit], scope)
+        self.measured.update(qubits)
+        self.used.update(qubits)
+        if target is not None:
+            if len(bits := _picked(target, self.bits, scope.numbers)) != len(qubits):
+                raise ValueError(f"{len(qubits)} qubits are measured into {len(bits)} bits")
+            self.readings.update(zip(bits, qubits, strict=True))
+
+
+def parse(text: str) -> Circuit:
+    """Raises ValueError, with the line, on anything that cannot be played. With no measurement, both are read."""
+    with contextlib.redirect_stderr(complaints := io.StringIO()):  # the parser prints where it stopped
+        try:
+            statements = openqasm3.parse(text + "\ninclude 'end';", ignore_version=True).statements[:-1]
+        except openqasm3.parser.QASM3ParsingError as error:
+            token = getattr((error.__cause__ or error).args[0], "offendingToken", None)
+            place = f"line {min(token.line, len(text.splitlines()))}, near {token.text!r}" if token else error
+            raise ValueError(f"not valid OpenQASM: {complaints.getvalue().partition(chr(10))[0] or place}") from None
+    reader = _Reader()
+    for statement in statements:
+        try:
+            reader.read(statement, _Scope(reader.numbers, reader.qubits))
+        except (ValueError, ArithmeticError) as error:
+            raise ValueError(f"line {statement.span.start_line if statement.span else '?'}: {error}") from None
+    if not reader.used:
+        raise ValueError("the circuit has no gate and no measurement")
+    reader.end_waits()
+    bits = [reader.readings.get(bit) for bit in range(sum(map(len, reader.bits.values())))]
+    return Circuit(reader.operations, bits if reader.readings else [0, 1])

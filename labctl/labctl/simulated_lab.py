@@ -1,0 +1,40 @@
+"""The files in which a simulated lab keeps what its chip really is. Only the device reads them."""
+
+import json
+from pathlib import Path
+
+from labctl.inputs import changed_chip, read_object, refusing
+from labctl_data.errors import BadInput
+from labctl_data.files import staged
+from labctl_drivers.backends.simulated import SimulatedDevice, Simulation
+from labctl_models.chip import Chip
+
+_TRUTH, _SIMULATION = "truth.json", "simulator.json"
+
+
+def _write(path: Path, text: str) -> None:
+    with staged(path) as draft:
+        draft.write_text(text + "\n")
+
+
+def _usable(chip: Chip) -> Chip:
+    if chip.levels < 3:
+        raise BadInput("a simulated lab needs levels of at least 3, since leakage is measured")
+    return chip
+
+
+def create(folder: Path, chip: Chip, seed: int) -> None:
+    _write(folder / _TRUTH, json.dumps(_usable(chip).values(), indent=1))
+    _write(folder / _SIMULATION, Simulation(seed=seed).model_dump_json(indent=1))
+
+
+def connect(folder: Path, design: Chip) -> SimulatedDevice:
+    path = folder / _SIMULATION
+    with refusing(path):
+        simulation = Simulation.model_validate(read_object(path))
+    chip = _usable(changed_chip(design, folder / _TRUTH))
+    return SimulatedDevice(chip, simulation, lambda now: _write(path, now.model_dump_json(indent=1)))
+
+
+def owns(folder: Path, file: Path) -> bool:
+    return file.resolve() in {(folder / name).resolve() for name in (_TRUTH, _SIMULATION)}

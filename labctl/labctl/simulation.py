@@ -1,0 +1,53 @@
+"""Score a gate or a pulse from a file, on a model."""
+
+import importlib.util
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import labctl.cache  # noqa: F401 (keeps compiled code between runs)
+from labctl.folder import PathName
+from labctl.gate_files import read_gate
+from labctl.inputs import ChipValues, changed_chip, check_choice, design_chip, refusing
+from labctl_data.errors import BadInput, JobFailed
+from labctl_models import qiskit_solver, scoring
+from labctl_models.chip import Model
+from labctl_models.fidelity import GateName
+from labctl_models.gate import Gate
+
+Solver: TypeAlias = Literal["labctl", "qiskit-dynamics"]
+Basis: TypeAlias = Literal["dressed", "bare"]
+
+
+def simulate(
+    file: PathName,
+    *,
+    device: Model | None = None,
+    chip: ChipValues = None,
+    truth: ChipValues = None,
+    gate: GateName | None = None,
+    basis: Basis = "dressed",
+    solver: Solver = "labctl",
+) -> scoring.Score:
+    """Score a .json gate, or a .csv or .npy pulse, on the design `chip` as changed by `truth`.
+
+    The device and the gate default to the file's. A pulse that comes without Z angles gets the best ones.
+    """
+    check_choice("the basis", basis, Basis)
+    check_choice("the solver", solver, Solver)
+    keys = read_gate(path := Path(file))
+    if device and "rwa" in (device, keys.get("model")) and keys.get("model", device) != device:
+        raise BadInput(f"{path} is for the {keys['model']} chip, and {device} is a different chip")
+    with refusing(path):
+        real = changed_chip(design_chip(device or keys.get("model", "jackal"), chip), truth)
+        pulse_only = path.suffix.lower() != ".json" and "frame_ghz" not in keys
+        if pulse_only:
+            blank = {"frame_ghz": (0, 0), "z_before_rad": (0, 0), "z_after_rad": (0, 0), "gate": "sqrt_iswap"}
+            keys = {"sample_rate_gsps": real.sample_rate_gsps} | blank | keys
+        played = Gate.model_validate(keys | ({"gate": gate} if gate else {}))
+    if solver == "qiskit-dynamics" and not importlib.util.find_spec("qiskit_dynamics"):
+        raise JobFailed("this solver needs Python 3.11 or 3.12 and `pip install '.[qiskit]'` in labctl's folder")
+    solve = scoring.solve if solver == "labctl" else qiskit_solver.solve
+    solution = solve(played, real, basis == "bare")
+    if pulse_only:
+        played = scoring.with_best_z(played, solution.alone.matrix[0])
+    return scoring.Score.of(played, solution)
