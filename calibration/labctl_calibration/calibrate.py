@@ -37,7 +37,7 @@ def _goals(state: LabState, chips: Chip) -> Floats:
     return np.stack(batch_frequencies(chips, state.bias_phi0)[:3], axis=-1) / _TOLERANCES_GHZ
 
 
-def _rebiased(state: LabState, sigmas: float) -> LabState:
+def rebiased(state: LabState, sigmas: float) -> LabState:
     """Cancel the flux offset, if the coupler is off its design frequency by more than this many sigmas."""
     coupler, chip = state.calibrated.coupler_ghz, state.known.mean_chip()
     if abs(coupler.value - chip.coupler_idle_ghz) < max(sigmas * coupler.sigma, _COUPLER_SLACK_GHZ):
@@ -57,7 +57,7 @@ def from_prior(context: Context, state: LabState, exact: bool = True) -> LabStat
         _ROUGH_BATCH_SHOTS if prior.preset == "rough" else _BATCH_SHOTS,
         least_batches=1,
     )
-    return _rebiased(learn(context, state, study, lambda state: _rebiased(state, 5)), 0)
+    return rebiased(learn(context, state, study, lambda state: rebiased(state, 5)), 0)
 
 
 def confirmed(context: Context, state: LabState) -> LabState:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from labctl_calibration import gate_check
+from labctl_calibration.calibrate import rebiased
 from labctl_calibration.learning import Context
 from labctl_calibration.state import LabState, StoredGate
 from labctl_data.errors import JobFailed
@@ -11,6 +12,7 @@ from labctl_policies.ibis import INPUTS, Ibis
 
 def deploy(context: Context, state: LabState, policy: Ibis) -> tuple[LabState, StoredGate]:
     """The state after the shots, and the policy's gate."""
+    state = rebiased(state, 0)
     calibration_ghz = np.array([getattr(state.calibrated, name).value for name in INPUTS])
     for name in policy.uncovered(calibration_ghz):
         low, high = policy.coverage.ranges_ghz[name]

@@ -90,7 +90,7 @@ def finished(state: LabState, gate: Gate, made_by: str) -> StoredGate:
 
 def keep_better(state: LabState, new: StoredGate) -> LabState:
     """The state with the new gate, unless all the shots so far say that the present one is better."""
-    if (old := state.gates.get(new.gate.gate)) is not None and old.gate.bias_phi0 == new.gate.bias_phi0:
+    if (old := state.gates.get(new.gate.gate)) is not None:
         new = min(new, finished(state, old.gate, old.made_by), key=lambda stored: stored.predicted_error)
     return state.with_gate(new)
 

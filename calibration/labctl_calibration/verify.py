@@ -4,6 +4,7 @@ A cycle is a layer of random single-qubit gates and then the gate. How closely t
 ones decays with the number of cycles, and readout error only scales that. Layers alone are the reference.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,9 @@ MIN_SHOTS, MAX_SHOTS = 4000, 5_000_000
 _SHALLOW, _PILOT_DEPTH, _MAX_DEPTH = 4, 24, 200
 _PILOT_CIRCUITS, _CYCLES = 16, 6000
 _RESAMPLES = 400
+_SYSTEMATIC = 0.05
+"""A relative sigma for what the method cannot see: chiefly leakage into the coupler, which has no readout."""
+
 _COMPUTATIONAL = [0, 1, 3, 4]
 _LEAKED = [2, 5, 6, 7, 8]
 
@@ -38,7 +42,7 @@ def _circuit(gate: Gate | None, depth: int, number: int, rng: np.random.Generato
     if gate:
         return [*operations, Local(random_unitary(rng), random_unitary(rng))]
     layers = [operation for operation in operations if isinstance(operation, Local)]
-    undone = [np.linalg.multi_dot([layer[qubit] for layer in layers[::-1]]).conj().T for qubit in (0, 1)]
+    undone = [functools.reduce(np.matmul, [layer[qubit] for layer in layers[::-1]]).conj().T for qubit in (0, 1)]
     return [*operations, Local(*(u[::-1] if number >> qubit & 1 else u for qubit, u in enumerate(undone)))]
 
 
@@ -63,10 +67,16 @@ class _Depth:
         return np.asarray(np.sum(expected * seen, axis=(-2, -1)) / np.maximum(np.sum(expected**2, (-2, -1)), 1e-12))
 
 
+def _sigma(resamples: Floats) -> Floats:
+    """The spread along the first axis, by quantiles: the odd resample that repeats one circuit must not count."""
+    low, high = np.quantile(resamples[1:], [0.05, 0.95], axis=0)
+    return np.asarray((high - low) / 3.29)
+
+
 def _decay(depths: Sequence[_Depth], observable: Floats) -> Floats:
     """The factor by which the contrast falls in a cycle, for each resample."""
     contrasts = np.maximum([depth.contrast(observable) for depth in depths], 1e-3)
-    weights = contrasts[:, 0] / contrasts[:, 1:].std(1).clip(1e-6)
+    weights = contrasts[:, 0] / _sigma(contrasts.T).clip(1e-6)
     return np.asarray(np.exp(np.polyfit([depth.cycles for depth in depths], np.log(contrasts), 1, w=weights)[0]))
 
 
@@ -106,7 +116,8 @@ def _play(
 
 
 def _interval(resamples: Floats) -> Interval:
-    value, half_width = resamples[0], 2.1 * resamples[1:].std()  # Student's t for a few dozen circuits
+    value = resamples[0]
+    half_width = 2.1 * np.hypot(_sigma(resamples), _SYSTEMATIC * value)  # Student's t for a few dozen circuits
     value, low, high = np.clip([value, value - half_width, value + half_width], 0, 1)
     return Interval(value=value, low=low, high=high)
 
@@ -125,7 +136,7 @@ def verify(context: Context, state: LabState, gate: Gate, shots: int) -> Benchma
     plan += [(False, shallow, 16), (False, max(deep, 40) // 2, 12), (False, max(deep, 40), 20)]
     found = _play(context, state, gate, plan, shots - pilot_shots)
     cycles, layers = found[:3], found[3:]
-    if (contrast := cycles[0].contrast(anything))[0] < 4 * contrast.std():
+    if (contrast := cycles[0].contrast(anything))[0] < 4 * _sigma(contrast):
         raise JobFailed("even the shortest circuits show no trace of the gate, so its error is too large to benchmark")
 
     first, second = (_decay(layers, np.array(z, float)[:, None]) for z in ([1, 1, -1, -1], [1, -1, 1, -1]))

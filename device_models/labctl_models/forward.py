@@ -123,8 +123,8 @@ def _drive_steps(envelope_ghz: bytes) -> NDArray[np.complex128]:
 
 
 def _excitations(line: Timeline) -> int:
-    """Two are enough unless pulses in mid-sequence can drive a qubit whose neighbour has leaked."""
-    return 3 if sum(isinstance(step, Kick) for step in line.steps) > 1 else 2
+    """Two are enough, unless pulses in mid-sequence can drive what has leaked. Then all 27 states are kept."""
+    return 6 if sum(isinstance(step, Kick) for step in line.steps) > 1 else 2
 
 
 def level_chances(

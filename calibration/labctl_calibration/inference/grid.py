@@ -67,7 +67,7 @@ class _Grid:
 def _zoom(belief: Belief, likelihood: Likelihood, peaks: list[Peak], size: int, rng: np.random.Generator) -> Belief:
     grid, covariances = _Grid(likelihood, rng), [np.linalg.inv(peak.precision) for peak in peaks]
     shares = special.softmax([peak.log_mass / 2 for peak in peaks])
-    total = LANES * -(-2 * max(size, 6 * len(belief.prior.names)) // LANES)
+    total = LANES * max(3, -(-max(2 * size, 8 * len(belief.prior.names)) // LANES))
     for peak, covariance, count in zip(
         peaks, covariances, rng.multinomial(total - 4 * len(peaks), shares), strict=True
     ):

@@ -12,6 +12,7 @@ from labctl_models.bench import OUTCOMES, Bench
 from labctl_models.drift import Drift
 from labctl_models.forward import level_chances
 from labctl_models.program import Program
+from labctl_policies.descent import on_all_cores
 
 Floats = NDArray[np.float64]
 
@@ -33,7 +34,8 @@ _MISFIT_SIGMAS = 5.0
 def chances(prior: Drift, bench: Bench, points: Floats, programs: Sequence[Program]) -> Floats:
     """The chance of each read outcome, with shape (points, programs, 9)."""
     padded = np.pad(points, [(0, -len(points) % LANES), (0, 0)], "edge").reshape(-1, LANES, points.shape[1])
-    levels = np.concatenate([np.stack(level_chances(prior.chips(block), programs, bench), 1) for block in padded])
+    found = on_all_cores(lambda block: np.stack(level_chances(prior.chips(block), programs, bench), 1), padded)
+    levels = np.concatenate(list(found))
     return np.asarray((1 - _STRAY) * np.maximum(levels[: len(points)], 0) @ bench.confusion() + _STRAY / OUTCOMES)
 
 
