@@ -34,7 +34,7 @@ class Unexplained(JobFailed):
 
 
 def _goals(state: LabState, chips: Chip) -> Floats:
-    return np.stack(batch_frequencies(chips, state.bias_phi0)[:3], axis=-1) / _TOLERANCES_GHZ
+    return np.asarray(np.stack(batch_frequencies(chips, state.bias_phi0)[:3], axis=-1) / _TOLERANCES_GHZ)
 
 
 def rebiased(state: LabState, sigmas: float) -> LabState:
@@ -54,7 +54,7 @@ def from_prior(context: Context, state: LabState, exact: bool = True) -> LabStat
     study = Study(
         _goals,
         lambda state: [*probes.ramsey(state), *probes.plateaus(state, ("10", "01"), context.rng)],
-        _ROUGH_BATCH_SHOTS if prior.preset == "rough" else _BATCH_SHOTS,
+        _ROUGH_BATCH_SHOTS if state.drift.preset == "rough" and exact else _BATCH_SHOTS,
         least_batches=1,
     )
     return rebiased(learn(context, state, study, lambda state: rebiased(state, 5)), 0)

@@ -1,8 +1,11 @@
 """Measure a waveform with repeated-gate sequences, and turn it into a gate with Z angles and a predicted error."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from labctl_calibration import probes
+from labctl_calibration.inference.choice import Probe
 from labctl_calibration.inference.likelihood import Floats
 from labctl_calibration.learning import Context, Study, learn
 from labctl_calibration.state import LabState, StoredGate
@@ -40,12 +43,16 @@ def draft(state: LabState, name: GateName, flux_phi0: Floats, predistortion: Fil
 def _as_errors(deviations: list[Floats], tolerance: float) -> Floats:
     """Real columns whose variances add up to the average gate error, over `tolerance`."""
     columns = np.concatenate([part.reshape(len(part), -1) for part in deviations], axis=1)
-    return np.concatenate([columns.real, columns.imag], axis=1) / np.sqrt(5 * tolerance)
+    return np.asarray(np.concatenate([columns.real, columns.imag], axis=1) / np.sqrt(5 * tolerance))
 
 
 def _without_global_phase(matrices: Floats) -> Floats:
     overlaps = np.einsum("nij,ij->n", matrices, matrices[0].conj())
     return np.asarray(matrices * (overlaps.conj() / np.abs(overlaps))[:, None, None])
+
+
+def _trains(context: Context, gate: Gate, *preparations: str) -> Callable[[LabState], list[Probe]]:
+    return lambda state: list(probes.gate_trains(state, gate, preparations, context.rng))
 
 
 def measure_phases(context: Context, state: LabState, gate: Gate) -> LabState:
@@ -54,18 +61,12 @@ def measure_phases(context: Context, state: LabState, gate: Gate) -> LabState:
     def goals(state: LabState, chips: Chip) -> Floats:
         matrices = np.asarray(responses(gate, chips).matrix)
         phases = np.exp(1j * np.angle(matrices)) * np.abs(TARGETS[gate.gate])
-        # Of the four phases, Z angles set all but the conditional one.
-        phases[:, 3, 3] = phases[:, 3, 3] / np.sqrt(_conditional(matrices) / _conditional(matrices[:1]))
-        phases[:, 0, 0] = phases[:, 0, 0] / np.sqrt(_conditional(matrices) / _conditional(matrices[:1]))
+        conditional = matrices[:, 3, 3] / np.linalg.det(matrices[:, 1:3, 1:3])  # the one phase that Z cannot set
+        phases[:, [0, 3], [0, 3]] *= np.exp(-0.5j * np.angle(conditional / conditional[0]))[:, None]
         return _as_errors([_without_global_phase(phases)], _PHASE_TOLERANCE)
 
     context.say("Measuring the Z phases")
-    trains = lambda state: list(probes.gate_trains(state, gate, ("10", "+0", "0+", "++"), context.rng))  # noqa: E731
-    return learn(context, state, Study(goals, trains, _PHASE_SHOTS, least_batches=1))
-
-
-def _conditional(matrices: Floats) -> Floats:
-    return np.asarray(np.exp(1j * np.angle(matrices[:, 3, 3] / np.linalg.det(matrices[:, 1:3, 1:3]))))
+    return learn(context, state, Study(goals, _trains(context, gate, "10", "+0", "0+", "++"), _PHASE_SHOTS, 1))
 
 
 def measure_gate(context: Context, state: LabState, gate: Gate) -> LabState:
@@ -76,8 +77,8 @@ def measure_gate(context: Context, state: LabState, gate: Gate) -> LabState:
         return _as_errors([_without_global_phase(np.asarray(found.matrix)), np.asarray(found.escaped)], _GATE_TOLERANCE)
 
     context.say("Measuring the gate")
-    trains = lambda state: list(probes.gate_trains(state, gate, ("10", "01", "11", "+0", "++"), context.rng))  # noqa: E731
-    return learn(context, state, Study(goals, trains, _GATE_SHOTS, least_batches=1))
+    trains = _trains(context, gate, "10", "01", "11", "+0", "++")
+    return learn(context, state, Study(goals, trains, _GATE_SHOTS, least_batches=1 if state.known.exact else 3))
 
 
 def finished(state: LabState, gate: Gate, made_by: str) -> StoredGate:

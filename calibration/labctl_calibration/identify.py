@@ -27,16 +27,18 @@ _BATCH_SHOTS = (480, 720, 1200, 1800, 2400, 3600, 4800)
 _ROUGH_BATCH_SHOTS = (720, 1200, 1800, 2400, 3600, 4800, 7200, 9600)
 
 
-def _goals(state: LabState, chips: Chip) -> Floats:
-    return np.stack([getattr(chips, key) / tolerance for key, tolerance in _TOLERANCES.items()], axis=-1)
+def identify(context: Context, state: LabState, slack: float = 1.0) -> LabState:
+    """`slack` widens the tolerances, for when a gate's own measurements will supply the rest."""
 
+    def goals(state: LabState, chips: Chip) -> Floats:
+        return np.stack([getattr(chips, key) / (slack * size) for key, size in _TOLERANCES.items()], axis=-1)
 
-def identify(context: Context, state: LabState) -> LabState:
     context.say("Identifying the chip")
+    shots = _ROUGH_BATCH_SHOTS if state.drift.preset == "rough" else _BATCH_SHOTS
     study = Study(
-        _goals,
+        goals,
         lambda state: [*probes.ramsey(state), *probes.plateaus(state, ("10", "01", "11", "++"), context.rng)],
-        _ROUGH_BATCH_SHOTS if state.known.prior.preset == "rough" else _BATCH_SHOTS,
+        shots if state.known.exact else _BATCH_SHOTS[:2],
     )
     return learn(context, state, study)
 

@@ -52,7 +52,7 @@ def _circuits(name: GateName) -> list[list[Operation]]:
     none, z = z_rotations(np.array([0, np.pi]))
     x, y, half_x, half_y = (rotation(angle, phase) for angle in (np.pi, np.pi / 2) for phase in (0, np.pi / 2))
     return [
-        [start, *[name, layer] * _REPEATS, Local(*(u.conj().T for u in start))]  # type: ignore[list-item]
+        [start, *[name, layer] * _REPEATS, Local(*(u.conj().T for u in start))]
         for layer in (Local(none, none), Local(z, none), Local(x, x), Local(x, y))
         for start in (Local(x, none), Local(half_x, half_y), Local(half_y, x))
     ]

@@ -15,7 +15,7 @@ from labctl_models.program import FluxPulse, Program
 
 _ANGLES = {"0": 0.0, "+": math.pi / 2, "1": math.pi}
 _SETTLE_NS = 4
-_MAX_PLATEAU_NS = 160
+_MAX_PLATEAU_NS, _MAX_INEXACT_PLATEAU_NS = 160, 40
 _MAX_TRAIN_NS = 600
 
 
@@ -58,7 +58,8 @@ def plateaus(state: LabState, preparations: Sequence[str], rng: np.random.Genera
     away *= np.sign(chip.coupler_idle_ghz - np.array([[chip.q1_ghz], [chip.q2_ghz]]))
     levels = flux_for(chip, np.array([[chip.q1_ghz], [chip.q2_ghz]]) + away * [[chip.g1_ghz], [chip.g2_ghz]])
     played = (pulse.samples_phi0 for batch in state.known.evidence for p in batch.programs for pulse in p.flux)
-    longest_ns = min(_MAX_PLATEAU_NS, 3 * max((len(s) // rate for s in played if len(set(s)) == 1), default=2))
+    limit_ns = _MAX_PLATEAU_NS if state.known.exact else _MAX_INEXACT_PLATEAU_NS
+    longest_ns = min(limit_ns, 3 * max((len(s) // rate for s in played if len(set(s)) == 1), default=2))
     for level in np.unique(levels):
         for length_ns in np.unique(np.ceil(longest_ns * 0.65 ** (np.arange(5) + rng.uniform(size=5))).astype(int)):
             pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=(level,) * (length_ns * rate))
@@ -68,9 +69,13 @@ def plateaus(state: LabState, preparations: Sequence[str], rng: np.random.Genera
 def gate_trains(state: LabState, gate: Gate, preparations: Sequence[str], rng: np.random.Generator) -> Iterator[Probe]:
     """The gate, repeated to amplify its errors. The gap sets the Z rotation between repeats, and so which errors."""
     length_ns = round(gate.duration_ns)
+    most = max(1, _MAX_TRAIN_NS // length_ns)
+    if not state.known.exact:  # the belief does not know how wrong it is about this gate, so grow the trains slowly
+        played = (pulse for batch in state.known.evidence for p in batch.programs for pulse in p.flux)
+        most = min(most, 1 + 2 * max((p.repeats for p in played if p.samples_phi0 == gate.flux_phi0), default=0))
     for gap_ns in rng.choice(6, 3, replace=False):
         for repeats in (1, 2, 3, 5, 8, 12, 16):
-            if repeats == 1 or repeats * length_ns <= _MAX_TRAIN_NS:
+            if repeats <= most:
                 pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=gate.flux_phi0, repeats=repeats, gap_ns=gap_ns)
                 busy_ns = repeats * (length_ns + pulse.gap_ns)
                 yield from (_probe(state, prepared, busy_ns, [pulse], gate.predistortion) for prepared in preparations)

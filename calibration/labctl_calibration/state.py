@@ -108,7 +108,7 @@ class LabState(Record):
         if not self.gates or (name and name not in self.gates):
             which, option = (f"{name} gate", f" --gate {name}") if name else ("gate", "")
             raise JobFailed(f"the lab has no {which} yet; run `labctl tune{option}` or `labctl deploy{option}`")
-        return self.gates[name or next(reversed(self.gates))]
+        return self.gates[name] if name else list(self.gates.values())[-1]
 
     def with_gate(self, stored: StoredGate) -> Self:
         others = {name: other for name, other in self.gates.items() if name != stored.gate.gate}

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -21,7 +22,9 @@ Routine: TypeAlias = Callable[[Context, LabState], LabState]
 Step: TypeAlias = Callable[[str, Routine, LabState], LabState]
 """Runs a routine under a name: charges its shots to that name, and stores the state that it returns."""
 
-_ROUNDS = 3
+_SLACKS = (3.0, 1.0, 0.5)
+"""For each round, how loosely the chip is identified before the gate is refined."""
+
 _UNSETTLED = 0.05
 """Another round pays if what is still unknown about the chip is more than this share of the error."""
 
@@ -52,10 +55,10 @@ class Tuning:
             with contextlib.suppress(Contradiction):
                 step("calibrate", attempt)
                 step("deploy", self._thrifty(self._deploy))
-                for done in range(_ROUNDS):
+                for done in range(len(_SLACKS)):
                     if self._on_target(state) or (done and self._settled(state)):
                         break
-                    step("identify", self._thrifty(identify))
+                    step("identify", self._thrifty(functools.partial(identify, slack=_SLACKS[done])))
                     step("refine", self._thrifty(self._refine))
                 if not state.known.exact:
                     step("verify", self._measure)

@@ -57,7 +57,7 @@ class Belief(Record):
     def sample(self, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
         """Equally likely points, by systematic resampling, in random order."""
         picks = np.searchsorted(np.cumsum(self.weights), (np.arange(count) + rng.uniform()) / count)
-        return self.points[rng.permutation(np.minimum(picks, len(self.points) - 1))]
+        return np.asarray(self.points[rng.permutation(np.minimum(picks, len(self.points) - 1))])
 
     def estimate(self, values: jax.typing.ArrayLike) -> Estimate:
         """The mean and spread of a quantity, from its value at each point."""

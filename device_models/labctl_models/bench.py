@@ -43,7 +43,7 @@ def _confusion(clouds: Clouds) -> NDArray[np.float64]:
     radius = 6 * np.sqrt(index / len(index))
     noise, weights = radius * np.exp(1j * np.pi * (3 - 5**0.5) * index), np.exp(-(radius**2) / 2)
     read = (clouds.classify(centre + clouds.sigma_v * noise) for centre in clouds.centres())
-    return np.array([np.bincount(levels, weights, 3) for levels in read]) / weights.sum()
+    return np.asarray(np.array([np.bincount(levels, weights, 3) for levels in read]) / weights.sum())
 
 
 class Bench(Record):

@@ -55,12 +55,14 @@ class Drift(Record):
         return list(_ranges(self.design, self.preset))
 
     def half_widths(self) -> NDArray[np.float64]:
-        return self.scale * np.array([(high - low) / 2 for low, high in _ranges(self.design, self.preset).values()])
+        return np.asarray(
+            self.scale * np.array([(high - low) / 2 for low, high in _ranges(self.design, self.preset).values()])
+        )
 
     def chips(self, points: NDArray[np.float64]) -> Chip:
         """The batch of chips at these points, one to a row."""
         middles = np.array([(high + low) / 2 for low, high in _ranges(self.design, self.preset).values()])
-        values = {}
+        values: dict[str, NDArray[np.float64]] = {}
         for name, offsets in zip(self.names, (middles + points * self.half_widths()).T, strict=True):
             if name in _COHERENCE:
                 values |= {key: getattr(self.design, key) * (1 + offsets) for key in _COHERENCE[name]}

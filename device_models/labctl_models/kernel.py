@@ -51,7 +51,7 @@ def _chebyshev(x: Array) -> Array:
 @_chebyshev.defjvp
 def _chebyshev_tangent(x: tuple[Array], dx: tuple[Array]) -> tuple[Array, Array]:
     terms = _chebyshev(*x)
-    return terms, (np.polynomial.chebyshev.chebder(np.eye(_TERMS)).T @ terms[:-1]) * dx[0]
+    return terms, (jnp.asarray(np.polynomial.chebyshev.chebder(np.eye(_TERMS)).T) @ terms[:-1]) * dx[0]
 
 
 def step_maps(table: Table, frequencies_ghz: Array) -> list[Array]:

@@ -29,7 +29,7 @@ class Filter(Record):
     def apply(self, samples: ArrayLike) -> NDArray[np.float64]:
         """Filter along the last axis."""
         if not self.has_memory:
-            return np.asarray(samples, float) * (self.b[0] / self.a[0])
+            return np.asarray(np.asarray(samples, float) * (self.b[0] / self.a[0]))
         from scipy.signal import lfilter  # slow to import, and most lines need no filter
 
         return np.asarray(lfilter(self.b, self.a, samples))

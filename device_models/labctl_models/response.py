@@ -67,7 +67,7 @@ def _error_rate(chip: Chip, one: Array, two: Array) -> Array:
     loss = (mean1 + mean2) / 4 - (mean1 + jnp.sum(lowered.real**2 + lowered.imag**2, axis=(-2, -1))) / 20
     dephasing = (mean1 + n2**2 @ filled2.T) / 4 - ((mean1 + mean2) ** 2 + mean1**2 + mean2**2) / 20
     loss_rate, dephasing_rate = decay_rates(chip)
-    return loss_rate @ loss + dephasing_rate @ dephasing
+    return jnp.asarray(loss_rate @ loss + dephasing_rate @ dephasing)
 
 
 class Response(NamedTuple):
@@ -126,7 +126,7 @@ def gate_error(chip: Chip, flux_phi0: ArrayLike, gate: GateName = "sqrt_iswap") 
     fixed = not any(isinstance(number, jax.core.Tracer) for number in jax.tree.leaves(chip))
     with jax.core.eval_context() if fixed else contextlib.nullcontext():  # under jit, a fixed table is built once
         prepared = prepare(chip)
-    return _gate_error(prepared, jnp.asarray(flux_phi0, float), TARGETS[gate])
+    return jnp.asarray(_gate_error(prepared, jnp.asarray(flux_phi0, float), TARGETS[gate]))
 
 
 @jax.jit

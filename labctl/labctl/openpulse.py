@@ -27,12 +27,12 @@ def _body(gate: Gate) -> list[str]:
     if gate.gate == "iswap":
         swap = ["// The qubits' phases change places.", "shift_phase(q1_frame, -mismatch);"]
         return [together, difference(b1 - b2), *flux, *swap, "shift_phase(q2_frame, mismatch);", *shifts]
-    half_turn = ["play(q1_frame, q1_pi);", "shift_phase(q1_frame, -mismatch / 2);"]
     return [
         "// Z does not pass through this gate, so two pi pulses take out the frames' mismatch at its start.",
         together,
         difference(float((b1 - b2 + TAU * (f1 - f2) * LAYER_NS) % TAU)),
-        *half_turn,
+        "play(q1_frame, q1_pi);",
+        "shift_phase(q1_frame, -mismatch / 2);",
         "play(q1_frame, q1_pi);",
         "shift_phase(q1_frame, -(mismatch - mismatch / 2));",
         *flux,

@@ -111,7 +111,7 @@ class _Reader:
                 self._gate(node, scope)
             case ast.DelayInstruction():
                 self._delay(_number(node.duration, scope.numbers), self._operands(node.qubits, scope) or [[0, 1]])
-            case ast.QuantumMeasurementStatement():
+            case ast.QuantumMeasurementStatement(measure=ast.QuantumMeasurement()):
                 self._measure(node.measure, node.target, scope)
             case ast.QubitDeclaration():
                 self._declare_qubits(node.qubit.name, self._size(node.size))
@@ -195,7 +195,7 @@ class _Reader:
             self.operations.append(Wait(max(self.waits_ns)))
             self.waits_ns = [0, 0]
 
-    def _measure(self, measurement: ast.QuantumMeasurement, target: Any, scope: _Scope) -> None:
+    def _measure(self, measurement: Any, target: Any, scope: _Scope) -> None:
         (qubits,) = self._operands([measurement.qubit], scope)
         self.measured.update(qubits)
         self.used.update(qubits)

@@ -14,8 +14,11 @@ T = TypeVar("T")
 
 def on_all_cores(function: Callable[[Any], T], starts: Iterable[Any]) -> Iterator[T]:
     """`map` in threads, which run side by side because compiled code releases the GIL."""
-    with ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)) as pool:
+    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    try:
         yield from pool.map(function, starts)
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole queue
 
 
 def descend(

@@ -46,7 +46,7 @@ class _Grid:
 
     def lay(self, centre: Floats, covariance: Floats, count: int) -> None:
         """Add a Gaussian patch with `count` points inside the box."""
-        root = np.linalg.cholesky(covariance)
+        root = np.asarray(np.linalg.cholesky(covariance), float)
         even = qmc.Sobol(len(centre), rng=self.rng).random(2 ** int(np.log2(32 * count)))
         drawn = centre + special.ndtri(even.clip(1e-12)) @ root.T
         inside = np.flatnonzero(np.abs(drawn).max(1) < 1)[:count]

@@ -25,8 +25,11 @@ _STRAY = 1e-4
 _MODEL_ERROR = 0.006
 """How far the root of a predicted chance may be off, through the model's finite steps, without being a misfit."""
 
-_LOOSE_ERROR, _LOOSE_GATE_ERROR = 0.08, 0.02
-"""The same for a model that lacks something: for any flux pulse, and for the waveform that is being measured."""
+_LOOSE_ERROR_PER_NS, _LOOSE_GATE_ERROR = 0.004, 0.02
+"""The same for a model that lacks something: for each ns of flux, and for the gate that is being measured.
+
+Such a model is thus fitted to that one gate, and the other shots only keep it near the real chip.
+"""
 
 _MISFIT_SIGMAS = 5.0
 
@@ -50,11 +53,17 @@ class Likelihood:
     def programs(self) -> list[Program]:
         return [program for batch in self.batches for program in batch.programs]
 
-    def _model_errors(self) -> Floats:
+    @functools.cached_property
+    def _of_latest_gate(self) -> NDArray[np.bool_]:
         waveforms = [program.flux[0].samples_phi0 if program.flux else () for program in self.programs]
-        shaped = [samples for samples in waveforms if len(set(samples)) > 1]
-        loose = [_LOOSE_GATE_ERROR if [samples] == shaped[-1:] else _LOOSE_ERROR for samples in waveforms]
-        return np.where([self.exact or not samples for samples in waveforms], _MODEL_ERROR, loose)
+        gates = [samples for samples in waveforms if len(set(samples)) > 1]
+        return np.array([[samples] == gates[-1:] for samples in waveforms])
+
+    def _model_errors(self) -> Floats:
+        if self.exact:
+            return np.array(_MODEL_ERROR)
+        flux_ns = np.array([sum(stop - start for start, stop in p.flux_spans_ns()) for p in self.programs])
+        return np.where(self._of_latest_gate, _LOOSE_GATE_ERROR, _MODEL_ERROR + _LOOSE_ERROR_PER_NS * flux_ns)
 
     @functools.cached_property
     def counts(self) -> Floats:
@@ -81,6 +90,7 @@ class Likelihood:
             for seen in (counts, drawn)
         )
         excess = real - 4 * shots * self._model_errors() ** 2 * (1 if self.exact else 8)
+        excess[self._of_latest_gate & (not self.exact)] = 0  # such a gate is benchmarked in the end
         return all(
             excess[part].sum() < usual[:, part].sum(1).mean() + _MISFIT_SIGMAS * usual[:, part].sum(1).std() + 4
             for part in (slice(None), slice(-len(self.batches[-1].programs), None))

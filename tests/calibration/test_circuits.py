@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+
+from labctl.qasm import parse
+from labctl_calibration.circuits import native
+from labctl_calibration.sequencing import Local, Wait, compile_circuit, ideal
+from labctl_calibration.state import LabState
+from labctl_calibration.verify import random_unitary
+from labctl_data.errors import JobFailed
+from labctl_models import JACKAL
+from labctl_models.bench import Bench
+from labctl_models.drift import Drift
+from labctl_models.fidelity import TARGETS
+from labctl_models.forward import Resolution, level_chances, repeated
+from labctl_models.predistortion import Filter
+
+STATE = LabState.from_design(Drift(design=JACKAL, preset="none"))
+STILL = repeated(JACKAL.replace(**{f"t{n}_{mode}_us": 1e9 for n in (1, 2) for mode in ("q1", "q2", "coupler")}))
+HEADER = 'OPENQASM 3; include "stdgates.inc"; qubit[2] q; bit[2] c;\n'
+
+
+def assert_same_gate(a, b):
+    assert abs(np.trace(a.conj().T @ b)) == pytest.approx(4)
+
+
+@pytest.mark.parametrize("names", [["sqrt_iswap"], ["iswap"], ["cz"], ["cz", "iswap", "sqrt_iswap"]])
+def test_twenty_gates_with_odd_waits_do_what_the_circuit_says(design_gate, names):
+    rng, operations = np.random.default_rng(0), []
+    gates = {name: design_gate(name) for name in names}
+    if len(names) > 1:  # gates that were tuned through different filters
+        gates["cz"] = gates["cz"].replace(
+            flux_phi0=tuple(np.array(gates["cz"].flux_phi0) * 2), predistortion=Filter(b=(0.5,))
+        )
+    for k in range(20):
+        layer = [Local(random_unitary(rng), random_unitary(rng))] * (k % 3 != 1)
+        operations += [*layer, Wait(int(rng.choice([0, 1, 3, 7]))), names[k % len(names)]]
+    operations.append(Local(random_unitary(rng), random_unitary(rng)))
+    program = compile_circuit(STATE, gates, operations, 1)
+    found = np.asarray(level_chances(STILL, [program], Bench(thermal_population=0), Resolution(8, 1))[0])[0]
+    assert found[[0, 1, 3, 4]] == pytest.approx(np.abs(ideal(operations)[:, 0]) ** 2, abs=0.06)
+
+
+@pytest.mark.parametrize(("wanted", "have"), [("cz", "sqrt_iswap"), ("cz", "iswap"), ("iswap", "sqrt_iswap")])
+def test_a_missing_gate_is_built_from_one_that_the_lab_has(wanted, have):
+    assert_same_gate(ideal(list(native([wanted], [have]))), TARGETS[wanted])
+
+
+def test_a_gate_that_cannot_be_built_names_the_command_that_makes_it():
+    with pytest.raises(JobFailed, match="tune --gate sqrt_iswap"):
+        list(native(["sqrt_iswap"], ["cz"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("cx q[0], q[1];", np.eye(4)[[0, 1, 3, 2]]),
+        ("cx q[1], q[0];", np.eye(4)[[0, 3, 2, 1]]),
+        ("swap $0, $1;", np.eye(4)[[0, 2, 1, 3]]),
+        ("for int i in [1:2] { sqrt_iswap q[0], q[1]; }", TARGETS["iswap"]),
+        ("gate turn(a) b { rz(a / 2) b; t b; } turn(pi / 2) q[1];", np.diag([1, 1j, 1, 1j])),
+        ("sdg q; ry(0.3) q; s q; rx(0.3) q; sx q[0]; sx q[0]; U(pi, 0, pi) q[0];", np.eye(4)),
+    ],
+)
+def test_openqasm_gates_mean_what_the_standard_says(text, expected):
+    assert_same_gate(ideal(parse(HEADER + text).operations), expected)
+
+
+def test_openqasm_2_and_parallel_delays_are_read():
+    circuit = parse("OPENQASM 2.0; qreg q[2]; creg c[2]; delay[7ns] q[0]; delay[0.009us] q[1]; measure q[0] -> c[1];")
+    assert circuit == ([Wait(9)], [None, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("h q[0]\nx q[1];", "not valid OpenQASM: line 3"),
+        ("qubit r;", "line 2: the chip has 2 qubits"),
+        ("h q[2];", "no element 2"),
+        ("ccx q[0], q[1];", "no gate ccx"),
+        ("c = measure q; x q[0];", "after it was measured"),
+        ("inv @ s q[0];", "modifiers"),
+        ("rx(1 / 0) q[0];", "division"),
+        ("delay[0.5ns] q;", "whole number of ns"),
+        ("x q[0]; reset q[0];", "not supported: reset"),
+        ("for int i in [0:100000000] { }", "unrolls to more than"),
+        ("", "no gate and no measurement"),
+    ],
+)
+def test_what_cannot_be_played_is_refused_with_its_cause(text, cause):
+    with pytest.raises(ValueError, match=cause):
+        parse(HEADER + text)

@@ -1,0 +1,65 @@
+import sqlite3
+
+import numpy as np
+import pytest
+import xarray
+
+from labctl_data import shots
+from labctl_data.database import Database
+from labctl_data.errors import BadInput, BudgetExceeded
+from labctl_data.files import staged
+from labctl_data.history import History
+from labctl_data.ledger import Cost, Ledger
+
+
+@pytest.fixture
+def database(tmp_path):
+    return Database.create(tmp_path / "lab.sqlite", "jackal", "hidden")
+
+
+def test_the_budget_can_be_spent_exactly_and_no_further(database):
+    ledger = Ledger(database)
+    ledger.set_budget(100)
+    ledger.charge("first", 1, 60, 1.0)
+    with pytest.raises(BudgetExceeded, match=r"needs 41 shots .* 40 of the budget"):
+        ledger.charge("second", 1, 41, 1.0)
+    ledger.charge("second", 1, 40, 2.0)
+    assert ledger.account().by_routine == {"first": Cost(60, 1, 1.0), "second": Cost(40, 1, 2.0)}
+    assert ledger.account(after_batch=1).total_shots == 40
+
+
+def test_a_rollback_adds_a_copy_and_loses_nothing(database):
+    history = History(database)
+    for number in (1, 2):
+        history.add("calibrate", {"n": number}, f"state {number}")
+    history.restore(None)
+    assert history.latest_state() == b"state 1"
+    assert [entry.summary["n"] for entry in history.entries()] == [1, 2, 1]
+    with pytest.raises(BadInput, match="no entry 9"):
+        history.restore(9)
+
+
+def test_a_newer_format_is_refused_untouched(database):
+    with sqlite3.connect(database.path) as db:
+        db.execute("PRAGMA user_version = 99")
+    before = database.path.read_bytes()
+    with pytest.raises(BadInput, match="format version 99"):
+        Database(database.path)
+    assert database.path.read_bytes() == before
+
+
+@pytest.mark.filterwarnings("error")
+def test_xarray_opens_raw_shots(tmp_path):
+    shots.save(tmp_path, 7, [np.zeros((2, 2), complex), np.full((3, 2), 1 + 2j)], {"routine": "test"})
+    found = xarray.open_zarr(tmp_path / "000007.zarr")
+    assert found.program.values.tolist() == [0, 0, 1, 1, 1]
+    assert found.q_v.sel(qubit=2).values.tolist() == [0, 0, 2, 2, 2]
+    assert found.attrs == {"routine": "test", "format_version": 1}
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "gate.json").write_text("old")
+    with pytest.raises(OSError, match="disk full"), staged(path) as draft:
+        draft.write_text("ha")
+        raise OSError("disk full")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]

@@ -1,0 +1,130 @@
+"""What each command promises, checked against the simulated chip's true values."""
+
+import json
+
+import pytest
+
+from labctl import BudgetExceeded, JobFailed, Lab
+from labctl_drivers.backends.simulated import Simulation
+from labctl_models.forward import repeated
+from labctl_models.scoring import batch_frequencies, score
+
+
+def assert_calibrated(found, chip):
+    real = batch_frequencies(repeated(chip), found.bias_phi0)
+    for name, largest in (("dressed_q1_ghz", 1e-5), ("dressed_q2_ghz", 1e-5), ("coupler_ghz", 1e-3)):
+        estimate = getattr(found, name)
+        assert abs(estimate.value - getattr(real, name)[0]) < 4 * estimate.sigma < 4 * largest, name
+
+
+def test_calibrate_measures_confirms_cheaply_and_notices_a_change(tmp_path, truth):
+    lab = Lab.init(tmp_path / "lab", seed=1)
+    first = lab.calibrate()
+    assert_calibrated(first, truth(lab))
+    assert first.shots == lab.ledger().total_shots <= 5000
+    again = lab.calibrate()
+    assert again.batches == 1 and again.shots <= 400
+    moved = truth(lab, q2_ghz=3e-4)
+    assert_calibrated(lab.calibrate(), moved)
+
+
+def test_a_chip_outside_the_drift_is_refused_and_its_shots_are_kept(tmp_path):
+    lab = Lab.init(tmp_path / "lab", truth={"q1_ghz": 4.175}, seed=1)
+    with pytest.raises(JobFailed, match="no chip within the 'hidden' drift"):
+        lab.calibrate()
+    assert lab.state.calibration is None
+    assert len(list((lab.path / "shots").iterdir())) == lab.ledger().total_batches > 0
+
+
+@pytest.mark.parametrize("device", ["jackal", "simplified", "rwa"])
+def test_deploy_predicts_its_gate(tmp_path, truth, device):
+    lab = Lab.init(tmp_path / "lab", device, seed=2)
+    made = lab.deploy()
+    real = score(lab.state.gate().gate, truth(lab))
+    assert made.shots <= 10_000 and made.batches <= 14
+    assert real.coherent_error - real.free_z_error < 3e-4
+    assert real.total_error < 0.01 and 1 / 1.5 < made.predicted_error / real.total_error < 1.5
+
+
+def test_tune_reaches_the_decoherence_limit_with_a_gate_that_lasts(tuned_once, tuned, truth):
+    made, gate = tuned_once[1], tuned.state.gate().gate
+    real = score(gate, truth(tuned))
+    assert real.coherent_error < 3e-4 and real.total_error < 2.4e-3 and made.shots < 40_000
+    assert made.predicted_error == pytest.approx(real.total_error, rel=0.1)
+    assert list(made.by_routine) == ["calibrate", "deploy", "identify", "refine"]
+    assert score(gate, truth(tuned, flux_offset_phi0=2e-4)).total_error < 1.3 * real.total_error
+
+
+def test_identify_narrows_onto_the_hidden_values(tuned, truth):
+    found, chip = tuned.identify().parameters, truth(tuned)
+    for key, widest in {"g1_ghz": 3.4e-4, "g2_ghz": 3.4e-4, "eta1_ghz": 1.5e-3, "eta2_ghz": 1.5e-3}.items():
+        assert abs(found[key].value - getattr(chip, key)) < found[key].high - found[key].low < widest
+    assert sum(batch.counts.sum() for batch in tuned.state.known.evidence) == tuned.ledger().total_shots
+
+
+def test_a_worse_gate_does_not_replace_a_better_one(tuned):
+    before = tuned.state.gate().gate
+    assert not tuned.refine(duration_ns=13).replaced
+    assert tuned.state.gate().gate.flux_phi0 == before.flux_phi0
+
+
+def test_verify_holds_the_true_error_of_a_spoilt_gate(tuned, truth):
+    real = score(tuned.state.gate().gate, truth(tuned, flux_offset_phi0=1.5e-3))
+    found = tuned.verify(shots=30_000)
+    assert real.total_error > 0.01 and found.shots == 30_000
+    assert 0.5 * real.total_error < found.error.low < real.total_error < found.error.high < 1.5 * real.total_error
+
+
+@pytest.mark.parametrize("method", ["spsa", "cma"])
+def test_model_free_refinement_repairs_a_drifted_gate(tuned, truth, method):
+    chip = truth(tuned, flux_offset_phi0=1e-3)
+    before = score(tuned.state.gate().gate, chip).coherent_error
+    assert tuned.refine(method=method, batches=12).made_by == method
+    assert score(tuned.state.gate().gate, chip).coherent_error < before / 3
+
+
+def test_the_budget_stops_deploy_but_leaves_tune_its_best_gate(tmp_path, truth):
+    lab = Lab.init(tmp_path / "lab", seed=3, budget=500)
+    with pytest.raises(BudgetExceeded, match="needs"):
+        lab.deploy()
+    assert lab.ledger().total_shots <= 500 and not lab.state.gates
+    lab.budget(3000)
+    made = lab.tune(target=1e-4)
+    assert made.stopped_by_budget and made.target_met is False and lab.ledger().total_shots <= 3000
+    assert score(lab.state.gate().gate, truth(lab)).total_error < 2 * made.predicted_error < 0.02
+
+
+def test_tune_stops_at_its_target_and_a_dry_run_spends_nothing(tmp_path):
+    lab = Lab.init(tmp_path / "lab", seed=4)
+    estimate = lab.estimate_tune(target=0.02)
+    assert lab.ledger().total_shots == 0 and len(lab.history().entries) == 1
+    made = lab.tune(target=0.02)
+    assert made.target_met and made.made_by == "ibis"
+    assert 0.5 < estimate.shots / made.shots < 2
+
+
+def test_tune_copes_with_a_reflection_that_its_model_lacks(tmp_path, truth):
+    lab = Lab.init(tmp_path / "lab", seed=5)
+    settings = json.loads((path := lab.path / "simulator.json").read_text()) | {"reflection_amplitude": 0.02}
+    path.write_text(json.dumps(settings))
+    made, gate = lab.tune(), lab.state.gate().gate
+    arriving = gate.model_copy(update={"predistortion": Simulation(**settings).reflected(gate.predistortion, 1)})
+    assert 0.5 < made.predicted_error / score(arriving, truth(lab)).total_error < 2
+
+
+def test_run_makes_a_bell_state_and_orders_bits_as_openqasm_does(tuned, tmp_path):
+    def counts(body):
+        (path := tmp_path / "circuit.qasm").write_text(f"OPENQASM 3; qubit[2] q; bit[2] c; {body} c = measure q;")
+        return tuned.run(path, shots=2000).counts
+
+    bell = counts("h q[0]; cx q[0], q[1];")
+    assert sum(bell.values()) == 2000 and min(bell["00"], bell["11"]) > 850
+    assert counts("x q[0];")["01"] > 1800
+
+
+def test_rollback_restores_the_state_whole_and_keeps_the_ledger(tuned):
+    before, spent = tuned.state.model_dump_json(), tuned.ledger().total_shots
+    assert tuned.rollback(1).changes["sqrt_iswap.made_by"] == ("grape", None)
+    assert tuned.state.belief is None and not tuned.state.gates
+    tuned.rollback()
+    assert tuned.state.model_dump_json() == before and tuned.ledger().total_shots == spent
