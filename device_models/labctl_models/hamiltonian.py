@@ -20,6 +20,7 @@ State: TypeAlias = tuple[int, ...]
 """The excitations of qubit 1, qubit 2 and the coupler."""
 
 COMPUTATIONAL: dict[int, list[State]] = {1: [(0, 1, 0), (1, 0, 0)], 2: [(1, 1, 0)]}
+_JACOBI_SWEEPS = 5
 
 
 def times(a: Array, b: Array) -> Array:
@@ -115,20 +116,29 @@ class Spectrum(NamedTuple):
     vectors: Array
 
 
-def idle_spectra(chip: Chip, excitations: int = 2) -> list[Spectrum]:
-    def labelled(block: Array) -> Spectrum:
-        energies, vectors = jnp.linalg.eigh(block)
-        # Greedy matching, strongest overlap first, so that two bare states never claim one eigenstate.
-        overlap, order = jnp.abs(vectors), jnp.zeros(len(block), int)
-        for _ in range(len(block)):
-            bare, dressed = jnp.divmod(jnp.argmax(overlap), len(block))
-            taken = (np.arange(len(block))[:, None] == bare) | (np.arange(len(block)) == dressed)
-            overlap = jnp.where(taken, -1.0, overlap)
-            order = jnp.where(np.arange(len(block)) == bare, dressed, order)
-        vectors = vectors[:, order]
-        return Spectrum(energies[order], vectors * jnp.where(jnp.diagonal(vectors) < 0, -1, 1))
+def _diagonalised(block: Array) -> Spectrum:
+    """Jacobi's method, whose small rotations leave each eigenstate in the place of its bare state.
 
-    return [labelled(block) for block in blocks(chip, coupler_ghz(chip), excitations)]
+    `jnp.linalg.eigh` is avoided: two batched calls at once can deadlock XLA's CPU thread pool (jaxlib 0.10).
+    """
+    index, one = np.arange(len(block)), np.eye(len(block))
+    pairings = np.array([((index[:, None] + index) % len(block) == k) * (1 - one) for k in index])
+
+    def turn(state: tuple[Array, Array], pairs: Array) -> tuple[tuple[Array, Array], None]:
+        matrix, vectors = state
+        diagonal = jnp.sum(matrix * one, 1)
+        gaps = jnp.sum(pairs * (diagonal[:, None] - diagonal), 1)
+        ties = 1e-30 * jnp.where(jnp.sum(pairs * (index[:, None] - index), 1) > 0, 1, -1)
+        angles = jnp.arctan(jnp.sum(pairs * (matrix + matrix.T), 1) / (gaps + ties)) / 2
+        rotation = one * jnp.cos(angles) + pairs * jnp.sin(angles)
+        return (times(rotation.T, times(matrix, rotation)), times(vectors, rotation)), None
+
+    (matrix, vectors), _ = jax.lax.scan(turn, (block, jnp.asarray(one)), np.tile(pairings, (_JACOBI_SWEEPS, 1, 1)))
+    return Spectrum(jnp.diagonal(matrix), vectors)
+
+
+def idle_spectra(chip: Chip, excitations: int = 2) -> list[Spectrum]:
+    return [_diagonalised(block) for block in blocks(chip, coupler_ghz(chip), excitations)]
 
 
 def computational(levels: int, excitations: int) -> NDArray[np.intp]:

@@ -10,7 +10,7 @@ from jax import Array
 from labctl_models.chip import FLUX_LIMIT_PHI0, Chip
 from labctl_models.hamiltonian import blocks, coupler_ghz, times
 
-_TERMS = 20
+_TERMS, _SQUARINGS = 20, 5
 _ANGLES = np.pi * (np.arange(_TERMS) + 0.5) / _TERMS
 _TO_COEFFICIENTS = np.cos(np.outer(np.arange(_TERMS), _ANGLES)) * np.r_[1, np.full(_TERMS - 1, 2)][:, None] / _TERMS
 
@@ -23,16 +23,24 @@ class Table(NamedTuple):
     coefficients: list[Array]
 
 
+def _propagators(angles: Array) -> Array:
+    """exp(-i angles) by scaling and squaring, to 1e-8 while the eigenvalues lie within 10 of their mean."""
+    one = np.eye(angles.shape[-1])
+    mean = jnp.sum(angles * one, (-2, -1), keepdims=True) / len(one)
+    small = -1j * (angles - mean * one) / 2**_SQUARINGS
+    start = jnp.zeros_like(small) + one
+    root = jax.lax.scan(lambda sum_, k: (one + times(small, sum_) * k, None), start, 1 / np.arange(8, 0, -1))[0]
+    return jnp.exp(-1j * mean) * jax.lax.scan(lambda u, _: (times(u, u), None), root, length=_SQUARINGS)[0]
+
+
 def build_table(chip: Chip, dt_ns: float, excitations: int = 2) -> Table:
     reach = 1.25 * FLUX_LIMIT_PHI0 * chip.flux_gain * (1 + 2 * jnp.abs(chip.tail_amplitude))
     span = jax.lax.stop_gradient(coupler_ghz(chip, reach * np.linspace(-1, 1, 17)))
     centre, half_width = (span.max() + span.min()) / 2, 0.53 * (span.max() - span.min())
 
     def series(block: Array) -> Array:
-        energies, vectors = jnp.linalg.eigh(block)
-        phases = jnp.stack([jnp.cos(energies * dt_ns), -jnp.sin(energies * dt_ns)], axis=1)
-        nodes = times(vectors[:, None] * phases[:, :, None], vectors.mT[:, None])
-        return jnp.tensordot(_TO_COEFFICIENTS, nodes, 1)
+        nodes = _propagators(block * dt_ns)
+        return jnp.tensordot(_TO_COEFFICIENTS, jnp.stack([nodes.real, nodes.imag], axis=1), 1)
 
     nodes_ghz = centre + half_width * np.cos(_ANGLES)
     return Table(centre, half_width, [series(block) for block in blocks(chip, nodes_ghz, excitations)])

@@ -58,5 +58,6 @@ def test_a_zoom_keeps_both_modes_until_the_shots_decide(lab):
 def test_the_grid_never_sets_the_precision(lab):
     state, update = lab
     few, many = (update(state.belief, [fringe(state, phase, n) for phase in (0, 1.5)]) for n in (200, 20_000))
-    assert np.sqrt(few.covariance()[0, 0] / many.covariance()[0, 0]) > 3
+    wide, narrow = (retuned(state.replace(belief=belief)).calibration.dressed_q1_ghz.sigma for belief in (few, many))
+    assert wide / narrow == pytest.approx(10, rel=0.3)
     assert grid.effective_size(many.weights) > 100

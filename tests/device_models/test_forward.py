@@ -79,7 +79,7 @@ def test_chances_can_be_differentiated_in_the_chip():
     def stays(g1_ghz):
         return level_chances(repeated(JACKAL).replace(g1_ghz=g1_ghz * np.ones(1)), [program], COLD)[0][0, 3]
 
-    assert jax.grad(stays)(0.07) == pytest.approx((stays(0.07 + 1e-7) - stays(0.07 - 1e-7)) / 2e-7, rel=1e-4)
+    assert jax.grad(stays)(0.07) == pytest.approx(float(stays(0.07 + 1e-7) - stays(0.07 - 1e-7)) / 2e-7, rel=1e-4)
 
 
 def test_overlapping_pulses_are_refused():

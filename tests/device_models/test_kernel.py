@@ -35,26 +35,26 @@ def test_the_gradient_matches_finite_differences(chip):
     direction = np.random.default_rng(1).normal(size=len(FLUX))
     slope = jax.grad(gate_error, 1)(chip, FLUX) @ direction
     up, down = (gate_error(chip, FLUX + step * direction) for step in (1e-7, -1e-7))
-    assert slope == pytest.approx((up - down) / 2e-7, rel=1e-3)
+    assert slope == pytest.approx(float(up - down) / 2e-7, rel=1e-3)
 
 
 def test_the_gradient_in_a_chip_parameter_matches_finite_differences():
     def error(g1_ghz):
         return gate_error(JACKAL.replace(g1_ghz=g1_ghz), FLUX)
 
-    assert jax.grad(error)(0.07) == pytest.approx((error(0.07 + 1e-7) - error(0.07 - 1e-7)) / 2e-7, rel=1e-3)
+    assert jax.grad(error)(0.07) == pytest.approx(float(error(0.07 + 1e-7) - error(0.07 - 1e-7)) / 2e-7, rel=1e-3)
 
 
 def test_gate_error_is_float64_and_the_same_under_jit_and_vmap():
-    plain = gate_error(JACKAL, FLUX)
+    plain = np.asarray(gate_error(JACKAL, FLUX))
     assert plain.dtype == np.float64
     assert jax.jit(gate_error)(JACKAL, FLUX) == pytest.approx(plain, rel=1e-9)
     batch = jax.jit(jax.vmap(lambda flux: gate_error(JACKAL, flux)))(np.stack([FLUX, FLUX / 2]))
-    assert batch == pytest.approx(np.array([plain, gate_error(JACKAL, FLUX / 2)]), rel=1e-9)
+    assert np.asarray(batch) == pytest.approx(np.array([plain, gate_error(JACKAL, FLUX / 2)]), rel=1e-9)
 
 
 def test_two_levels_work_and_more_than_four_change_nothing():
-    four, six, two = (gate_error(JACKAL.replace(levels=levels), FLUX) for levels in (4, 6, 2))
+    four, six, two = (float(gate_error(JACKAL.replace(levels=levels), FLUX)) for levels in (4, 6, 2))
     assert six == pytest.approx(four, abs=1e-6)
     assert 0 < two < 1 and abs(two - four) > 1e-3
 

@@ -17,7 +17,6 @@ from labctl_models.bench import Bench
 from labctl_models.drift import Drift
 
 _PRIOR_POINTS = 256
-_MAX_POINTS = 2048
 WORKING_SIZE, FINAL_SIZE = 24, 160
 """The effective number of points: enough to choose the next probes, and enough to quote intervals."""
 
@@ -68,15 +67,15 @@ def _zoom(belief: Belief, likelihood: Likelihood, peaks: list[Peak], size: int, 
     grid, covariances = _Grid(likelihood, rng), [np.linalg.inv(peak.precision) for peak in peaks]
     shares = special.softmax([peak.log_mass / 2 for peak in peaks])
     total = LANES * max(3, -(-max(2 * size, 8 * len(belief.prior.names)) // LANES))
-    for peak, covariance, count in zip(
-        peaks, covariances, rng.multinomial(total - 4 * len(peaks), shares), strict=True
-    ):
-        wide = count // 6 + 2
-        grid.lay(peak.point, 1.15 * covariance, count + 4 - wide)
+    # Some points go where the belief was before, in case the peaks miss a tail or a shoulder.
+    grid.lay(belief.mean(), 1.5 * belief.covariance() + covariances[0], total // 8)
+    counts = rng.multinomial(total - total // 8 - 4 * len(peaks), shares) + 4
+    for peak, covariance, count in zip(peaks, covariances, counts, strict=True):
+        grid.lay(peak.point, 1.15 * covariance, count - (wide := count // 7 + 1))
         grid.lay(peak.point, 2.5 * covariance, wide)
     if not grid.points:
         raise Contradiction
-    while (found := effective_size(weights := grid.weights())) < size and len(weights) < min(_MAX_POINTS, 3 * total):
+    while (found := effective_size(weights := grid.weights())) < size and len(weights) < 3 * total:
         # The posterior is not Gaussian. Add a patch with its moments so far, and one on the most neglected point.
         points, trust = np.array(grid.points), found / (found + 2 * len(belief.prior.names))
         spread = np.cov(points.T, aweights=weights, bias=True)
