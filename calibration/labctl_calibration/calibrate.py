@@ -5,15 +5,18 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
+from scipy import special
 
 from labctl_calibration import probes
 from labctl_calibration.inference import grid
 from labctl_calibration.inference.choice import choose, ensemble
-from labctl_calibration.inference.likelihood import Floats
-from labctl_calibration.learning import Context, Study, learn, observe, retuned
+from labctl_calibration.inference.likelihood import Floats, Likelihood
+from labctl_calibration.learning import Context, Study, fit, learn, play, retuned
 from labctl_calibration.state import LabState
 from labctl_data.errors import JobFailed
+from labctl_models.belief import Batch
 from labctl_models.chip import Chip
+from labctl_models.drift import FLUX_WANDER_PHI0, QUBIT_WANDER_GHZ
 from labctl_models.scoring import batch_frequencies
 
 T = TypeVar("T")
@@ -21,7 +24,8 @@ T = TypeVar("T")
 _TOLERANCES_GHZ = np.array([1e-5, 1e-5, 8e-4])
 _BATCH_SHOTS = (240, 240, 300, 360, 480, 600, 720, 900)
 _ROUGH_BATCH_SHOTS = (*_BATCH_SHOTS, 1200, 1800)
-_CONFIRM_SHOTS = 360
+_CONFIRM_FRINGE_SHOTS, _CONFIRM_PLATEAU_SHOTS = 20, 240
+_JUMP_ODDS = 10
 _COUPLER_SLACK_GHZ = 0.002
 
 
@@ -60,19 +64,31 @@ def from_prior(context: Context, state: LabState, exact: bool = True) -> LabStat
     return rebiased(learn(context, state, study, lambda state: rebiased(state, 5)), 0)
 
 
+def _odds_of_a_jump(state: LabState, batch: Batch, rng: np.random.Generator) -> float:
+    """How much likelier the batch is if a qubit or the flux has moved, by a tenth to thirty hours' worth of drift."""
+    belief, sizes = state.known, np.outer([1, -1], np.geomspace(0.3, 6, 16)).ravel()
+    steps = np.zeros((3, len(belief.prior.names)))
+    steps[:, :3] = np.diag([QUBIT_WANDER_GHZ, QUBIT_WANDER_GHZ, FLUX_WANDER_PHI0] / belief.prior.half_widths()[:3])
+    moved = belief.sample(3 * len(sizes), rng) + np.kron(steps, sizes[:, None])
+    likelihood = Likelihood(belief.prior, state.bench, [batch], belief.exact)
+    jumped, stayed = likelihood.log(moved), likelihood.log(belief.sample(len(moved), rng))
+    return float(np.exp(min(special.logsumexp(jumped) - special.logsumexp(stayed), 100)))
+
+
 def confirmed(context: Context, state: LabState) -> LabState:
     """The state after one cheap batch of the probes that would show a change best. Raises Contradiction if they do."""
     context.say("Checking the calibration")
     points = ensemble(state.known, context.rng)
-    goals = _goals(state, state.known.prior.chips(points))
-    goals = goals / goals.std(0)
-    fringes = list(probes.ramsey(state))
+    coupler = _goals(state, state.known.prior.chips(points))[:, 2:]
     plateaus = list(probes.plateaus(state, ("10", "01", "11"), context.rng))
     programs = [
-        *(program.replace(shots=_CONFIRM_SHOTS // 12) for probe in (fringes[0], fringes[-1]) for program in probe),
-        *choose(state.known, state.bench, points, 3 * goals[:, 2:], plateaus, 2 * _CONFIRM_SHOTS // 3),
+        *(program.replace(shots=_CONFIRM_FRINGE_SHOTS) for probe in probes.ramsey_ladder(state) for program in probe),
+        *choose(state.known, state.bench, points, 3 * coupler / coupler.std(), plateaus, _CONFIRM_PLATEAU_SHOTS),
     ]
-    return observe(context, state, programs)
+    batch = play(context, state, programs)
+    if _odds_of_a_jump(state, batch, context.rng) > _JUMP_ODDS:
+        raise grid.Contradiction
+    return fit(context, state, batch)
 
 
 def on_calibrated_chip(context: Context, state: LabState, routine: Callable[[LabState], T]) -> T:

@@ -45,9 +45,12 @@ class Context:
         return np.array([state.bench.counts(shots) for shots in self.device.run(programs)], float)
 
 
-def observe(context: Context, state: LabState, programs: Sequence[Program]) -> LabState:
+def play(context: Context, state: LabState, programs: Sequence[Program]) -> Batch:
+    return Batch(programs=tuple(programs), counts=context.count(state, programs))
+
+
+def fit(context: Context, state: LabState, batch: Batch) -> LabState:
     """The state after one more batch. Raises `grid.Contradiction` if the belief cannot explain it."""
-    batch = Batch(programs=tuple(programs), counts=context.count(state, programs))
     return retuned(state.replace(belief=grid.update(state.known, batch, state.bench, context.rng)))
 
 
@@ -72,7 +75,7 @@ def learn(
             break
         programs = choose(state.known, state.bench, points, goals, study.probes(state), shots)
         try:
-            state = adjust(observe(context, state, programs))
+            state = adjust(fit(context, state, play(context, state, programs)))
         except BudgetExceeded:
             if not context.thrifty:
                 raise

@@ -41,14 +41,26 @@ def _probe(
     )
 
 
+def _longest_delay_ns(state: LabState) -> float:
+    return float(500 * min(state.drift.design.t2_q1_us, state.drift.design.t2_q2_us, 40))
+
+
 def ramsey(state: LabState) -> Iterator[Probe]:
     """Both qubits at once, at delays over which each one's uncertainty turns its phase by up to a radian."""
-    design, now = state.drift.design, state.calibrated
-    sigmas_ghz = now.dressed_q1_ghz.sigma, now.dressed_q2_ghz.sigma
-    longest_ns = 500 * min(design.t2_q1_us, design.t2_q2_us, 200)
-    delays = {min(turn / (TAU * max(sigma, 1e-9)), longest_ns) for sigma in sigmas_ghz for turn in (0.1, 0.4, 0.6, 0.8)}
-    for delay_ns in sorted({max(0, round(delay) - PULSE_NS // 2) for delay in delays}):
-        yield _probe(state, "++", delay_ns)
+    sigmas_ghz = state.calibrated.dressed_q1_ghz.sigma, state.calibrated.dressed_q2_ghz.sigma
+    delays = np.minimum(
+        np.outer([0.1, 0.4, 0.6, 0.8], 1 / (TAU * np.maximum(sigmas_ghz, 1e-9))), _longest_delay_ns(state)
+    )
+    for delay_ns in np.unique(np.maximum(0, delays.round().astype(int) - PULSE_NS // 2)):
+        yield _probe(state, "++", int(delay_ns))
+
+
+def ramsey_ladder(state: LabState) -> Iterator[Probe]:
+    """Delays a factor of three apart. No jump in frequency can bring them all back into phase."""
+    delay_ns = 0.8 * _longest_delay_ns(state)
+    while delay_ns > PULSE_NS:
+        yield _probe(state, "++", round(delay_ns) - PULSE_NS // 2)
+        delay_ns /= 3
 
 
 def plateaus(state: LabState, preparations: Sequence[str], rng: np.random.Generator) -> Iterator[Probe]:

@@ -47,16 +47,17 @@ class Drift(Record):
 
     design: StoredChip
     preset: Preset
-    scale: float = 1.0
-    """How much wider the box is than the preset's."""
+    is_prior: bool = False
+    """Whether this is the box that routines search. It is a tenth wider, so that a chip on the edge is found."""
 
     @property
     def names(self) -> list[str]:
         return list(_ranges(self.design, self.preset))
 
     def half_widths(self) -> NDArray[np.float64]:
+        scale = (0.01 if self.preset == "none" else 1.1) if self.is_prior else 1.0
         return np.asarray(
-            self.scale * np.array([(high - low) / 2 for low, high in _ranges(self.design, self.preset).values()])
+            scale * np.array([(high - low) / 2 for low, high in _ranges(self.design, self.preset).values()])
         )
 
     def chips(self, points: NDArray[np.float64]) -> Chip:
@@ -68,6 +69,12 @@ class Drift(Record):
                 values |= {key: getattr(self.design, key) * (1 + offsets) for key in _COHERENCE[name]}
             else:
                 values[name] = getattr(self.design, name) + offsets
+        for qubit, coupling in (("q1_ghz", "g1_ghz"), ("q2_ghz", "g2_ghz")):
+            if self.is_prior and coupling in values:
+                # A shear by some kHz keeps the prior flat, and straightens the lines of equal dressed frequency.
+                gap, total = self.design.coupler_idle_ghz + np.array([-1, 1]) * getattr(self.design, qubit)
+                bend = 1 / gap + (self.design.model == "jackal") / total
+                values[qubit] += bend * (values[coupling] - getattr(self.design, coupling)) ** 2
         levels = max(self.design.levels, 4) if self.preset == "rough" else self.design.levels
         return repeated(self.design.replace(**values, levels=levels), len(points))
 
@@ -80,5 +87,4 @@ class Drift(Record):
         return rng.uniform(-1, 1, (count, len(self.names))) * (self.preset != "none")
 
     def as_prior(self) -> "Drift":
-        """The box that routines search: a tenth wider, so that a chip on the edge is found. `none` keeps a speck."""
-        return self.replace(scale=0.01 if self.preset == "none" else 1.1)
+        return self.replace(is_prior=True)

@@ -23,9 +23,10 @@ def test_calibrate_measures_confirms_cheaply_and_notices_a_change(tmp_path, trut
     assert_calibrated(first, truth(lab))
     assert first.shots == lab.ledger().total_shots <= 5000
     again = lab.calibrate()
-    assert again.batches == 1 and again.shots <= 400
-    moved = truth(lab, q2_ghz=3e-4)
-    assert_calibrated(lab.calibrate(), moved)
+    assert again.batches == 1 and again.shots <= 500
+    for step in ({"q2_ghz": 3e-4}, {"q1_ghz": -1e-4}, {"flux_offset_phi0": 1e-3}):
+        moved = truth(lab, **step)
+        assert_calibrated(lab.calibrate(), moved)
 
 
 def test_a_chip_outside_the_drift_is_refused_and_its_shots_are_kept(tmp_path):

@@ -17,6 +17,7 @@ from labctl_models.bench import Bench
 from labctl_models.drift import Drift
 
 _PRIOR_POINTS = 256
+_WILD_STARTS, _EARLY_BATCHES, _CARRIED_PEAKS = 10, 4, 8
 WORKING_SIZE, FINAL_SIZE = 24, 160
 """The effective number of points: enough to choose the next probes, and enough to quote intervals."""
 
@@ -69,7 +70,7 @@ def _zoom(belief: Belief, likelihood: Likelihood, peaks: list[Peak], size: int, 
     total = LANES * max(3, -(-max(2 * size, 8 * len(belief.prior.names)) // LANES))
     # Some points go where the belief was before, in case the peaks miss a tail or a shoulder.
     grid.lay(belief.mean(), 1.5 * belief.covariance() + covariances[0], total // 8)
-    counts = rng.multinomial(total - total // 8 - 4 * len(peaks), shares) + 4
+    counts = rng.multinomial(max(0, total - total // 8 - 4 * len(peaks)), shares) + 4
     for peak, covariance, count in zip(peaks, covariances, counts, strict=True):
         grid.lay(peak.point, 1.15 * covariance, count - (wide := count // 7 + 1))
         grid.lay(peak.point, 2.5 * covariance, wide)
@@ -90,8 +91,11 @@ def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator)
     """The belief after one more batch. Raises Contradiction where even the best chip misfits the shots."""
     likelihood = Likelihood(belief.prior, bench, (*belief.evidence, batch), belief.exact)
     scores = np.log(belief.weights + 1e-300) + replace(likelihood, batches=[batch]).log(belief.points)
-    starts = np.concatenate([belief.peaks.reshape(-1, belief.points.shape[1])[:4], belief.points[np.argsort(-scores)]])
-    peaks = climb(likelihood, starts[: len(belief.peaks[:4]) + 2 * LANES // (starts.shape[1] + 1) - 1])
+    size = belief.points.shape[1]
+    promising = belief.points[np.argsort(-scores)[: 2 * LANES // (size + 1) - 1]]
+    # While the belief is broad its ridges bend, and may hold peaks far from the grid. Climbing is still cheap then.
+    anywhere = rng.uniform(-1, 1, (_WILD_STARTS * (len(belief.evidence) < _EARLY_BATCHES), size))
+    peaks = climb(likelihood, np.concatenate([belief.peaks.reshape(-1, size)[:_CARRIED_PEAKS], promising, anywhere]))
     best = peaks[0]
     on_wall = (np.abs(best.point) > 1 - 1e-9) & (np.diag(np.linalg.inv(best.precision)) < 0.02**2)
     if (belief.exact and on_wall.any()) or not likelihood.explains(best.chances, rng):
