@@ -24,7 +24,10 @@ T = TypeVar("T")
 _TOLERANCES_GHZ = np.array([1e-5, 1e-5, 8e-4])
 _BATCH_SHOTS = (240, 240, 300, 360, 480, 600, 720, 900)
 _ROUGH_BATCH_SHOTS = (*_BATCH_SHOTS, 1200, 1800)
-_CONFIRM_FRINGE_SHOTS, _CONFIRM_PLATEAU_SHOTS = 20, 240
+_CONFIRM_FRINGE_SHOTS = (50, 40, 25, 15, 10, 10, 10, 10)
+"""For each delay, the longest first: those must show the smallest jumps."""
+
+_CONFIRM_PLATEAU_SHOTS = 240
 _JUMP_ODDS = 10
 _COUPLER_SLACK_GHZ = 0.002
 
@@ -81,8 +84,9 @@ def confirmed(context: Context, state: LabState) -> LabState:
     points = ensemble(state.known, context.rng)
     coupler = _goals(state, state.known.prior.chips(points))[:, 2:]
     plateaus = list(probes.plateaus(state, ("10", "01", "11"), context.rng))
+    fringes = zip(probes.ramsey_ladder(state), _CONFIRM_FRINGE_SHOTS, strict=False)
     programs = [
-        *(program.replace(shots=_CONFIRM_FRINGE_SHOTS) for probe in probes.ramsey_ladder(state) for program in probe),
+        *(program.replace(shots=shots) for probe, shots in fringes for program in probe),
         *choose(state.known, state.bench, points, 3 * coupler / coupler.std(), plateaus, _CONFIRM_PLATEAU_SHOTS),
     ]
     batch = play(context, state, programs)

@@ -23,7 +23,7 @@ def test_calibrate_measures_confirms_cheaply_and_notices_a_change(tmp_path, trut
     assert_calibrated(first, truth(lab))
     assert first.shots == lab.ledger().total_shots <= 5000
     again = lab.calibrate()
-    assert again.batches == 1 and again.shots <= 500
+    assert again.batches == 1 and again.shots <= 600
     for step in ({"q2_ghz": 3e-4}, {"q1_ghz": -1e-4}, {"flux_offset_phi0": 1e-3}):
         moved = truth(lab, **step)
         assert_calibrated(lab.calibrate(), moved)
