@@ -59,6 +59,10 @@ class Belief(Record):
         picks = np.searchsorted(np.cumsum(self.weights), (np.arange(count) + rng.uniform()) / count)
         return np.asarray(self.points[rng.permutation(np.minimum(picks, len(self.points) - 1))])
 
+    def widened(self, points: NDArray[np.float64], factor: float) -> NDArray[np.float64]:
+        """The points, moved so many times as far from the mean, but not out of the prior's box."""
+        return np.clip(self.mean() + factor * (points - self.mean()), -1, 1)
+
     def estimate(self, values: jax.typing.ArrayLike) -> Estimate:
         """The mean and spread of a quantity, from its value at each point."""
         mean = self.weights @ np.asarray(values)

@@ -20,6 +20,8 @@ Probe: TypeAlias = tuple[Program, ...]
 
 _PICKS = 12
 _MAX_PROBES = 6
+_CAUTION = 1.4
+"""Probes are judged on a belief that is this much wider, so that their aliases lie beyond its tails."""
 
 
 def ensemble(belief: Belief, rng: np.random.Generator) -> Floats:
@@ -38,12 +40,13 @@ def choose(
     """
     count, size = points.shape
     white = np.linalg.svd(points - points.mean(0), full_matrices=False)[0] * np.sqrt(count)
+    wide = belief.widened(points, _CAUTION)
     wanted = goals.T @ white / count
     wanted = wanted.T @ wanted
     wanted /= min(1, np.trace(wanted) / 2 + 1e-12)  # a batch that is played anyway should halve the variance
 
     # The root of a chance has the same shot noise everywhere: a variance of 1 / (4 shots).
-    roots = np.sqrt(chances(belief.prior, bench, points, [program for probe in probes for program in probe]))
+    roots = np.sqrt(chances(belief.prior, bench, wide, [program for probe in probes for program in probe]))
     signals = np.zeros((len(probes), count, 2 * OUTCOMES))
     for signal, part in zip(signals, np.split(roots, np.cumsum([len(p) for p in probes]), 1), strict=False):
         signal[:, : part[0].size] = (part - part.mean(0)).reshape(count, -1)
@@ -52,6 +55,7 @@ def choose(
     rest = rest.mT @ rest / (count - size - 1)
     # A fit to pure noise explains about size/count of it, so a probe must do far better than that.
     wraps = np.trace(rest, axis1=1, axis2=2) > 0.7 * np.sum(linear**2, axis=(1, 2))
+    linear /= _CAUTION
     each = np.array([max(1, shots // (_PICKS * len(probe))) for probe in probes])
 
     def information(picks: Floats) -> Floats:

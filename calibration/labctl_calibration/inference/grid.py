@@ -17,7 +17,7 @@ from labctl_models.bench import Bench
 from labctl_models.drift import Drift
 
 _PRIOR_POINTS = 256
-_WILD_STARTS, _EARLY_BATCHES, _CARRIED_PEAKS = 10, 4, 8
+_WILD_STARTS, _EARLY_BATCHES, _CARRIED_PEAKS = 14, 6, 8
 WORKING_SIZE, FINAL_SIZE = 24, 160
 """The effective number of points: enough to choose the next probes, and enough to quote intervals."""
 
@@ -93,8 +93,10 @@ def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator)
     scores = np.log(belief.weights + 1e-300) + replace(likelihood, batches=[batch]).log(belief.points)
     size = belief.points.shape[1]
     promising = belief.points[np.argsort(-scores)[: 2 * LANES // (size + 1) - 1]]
-    # While the belief is broad its ridges bend, and may hold peaks far from the grid. Climbing is still cheap then.
-    anywhere = rng.uniform(-1, 1, (_WILD_STARTS * (len(belief.evidence) < _EARLY_BATCHES), size))
+    # Early batches narrow the belief so fast that a peak can hide in its tails, where the grid is thin.
+    anywhere = belief.widened(belief.sample(_WILD_STARTS, rng), 2.5)[
+        : _WILD_STARTS * (len(belief.evidence) < _EARLY_BATCHES)
+    ]
     peaks = climb(likelihood, np.concatenate([belief.peaks.reshape(-1, size)[:_CARRIED_PEAKS], promising, anywhere]))
     best = peaks[0]
     on_wall = (np.abs(best.point) > 1 - 1e-9) & (np.diag(np.linalg.inv(best.precision)) < 0.02**2)
