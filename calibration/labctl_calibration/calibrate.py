@@ -57,6 +57,8 @@ def from_prior(context: Context, state: LabState, exact: bool = True) -> LabStat
     context.say("Calibrating")
     prior = (state.drift if exact else state.drift.replace(preset="rough")).as_prior()
     stale = {name: stored.replace(stale=True) for name, stored in state.gates.items()}
+    if stale != state.gates:
+        context.keep(state.replace(gates=stale))
     state = retuned(state.replace(belief=grid.from_prior(prior, context.rng, exact), gates=stale))
     study = Study(
         _goals,

@@ -57,7 +57,14 @@ def run(context: Context, state: LabState, circuit: Circuit, shots: int) -> tupl
     """The counts by bit string, bit 0 last, and the number of shots in which a qubit was read in level 2."""
     _ = state.calibrated  # single-qubit pulses need it too
     fresh = {name: stored.gate for name, stored in state.gates.items() if not stored.stale}
-    operations = list(native(circuit.operations, fresh))
+    try:
+        operations = list(native(circuit.operations, fresh))
+    except JobFailed:
+        for name in state.gates.keys() - fresh.keys():
+            raise JobFailed(
+                f"the chip has changed since its {name} was made; run `labctl tune --gate {name}`"
+            ) from None
+        raise
     gates = {operation: fresh[operation] for operation in operations if isinstance(operation, str)}
     (found,) = context.count(state, [compile_circuit(state, gates, operations, shots)]).astype(int)
     counts = collections.Counter[str]()

@@ -89,10 +89,15 @@ def finished(state: LabState, gate: Gate, made_by: str) -> StoredGate:
     return StoredGate(gate=gate, made_by=made_by, predicted_error=belief.weights @ errors(gate, found).total)
 
 
+def renewed(state: LabState, old: StoredGate) -> StoredGate:
+    """An earlier waveform in the light of the present belief. Its benchmark stands unless the chip has changed."""
+    return finished(state, old.gate, old.made_by).replace(measured=None if old.stale else old.measured)
+
+
 def keep_better(state: LabState, new: StoredGate) -> LabState:
     """The state with the new gate, unless all the shots so far say that the present one is better."""
     if (old := state.gates.get(new.gate.gate)) is not None:
-        new = min(new, finished(state, old.gate, old.made_by), key=lambda stored: stored.predicted_error)
+        new = min(new, renewed(state, old), key=lambda stored: stored.predicted_error)
     return state.with_gate(new)
 
 

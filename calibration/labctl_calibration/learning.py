@@ -32,11 +32,15 @@ class Study:
 
 @dataclass
 class Context:
-    """What a routine works with. A `thrifty` one carries on without shots once the budget is spent."""
+    """What a routine works with. `keep` stores a state at once, for what must stand even if the routine fails.
+
+    A `thrifty` routine carries on without shots once the budget is spent.
+    """
 
     device: Device
     rng: np.random.Generator
     say: Callable[[str], None] = lambda activity: None
+    keep: Callable[[LabState], None] = lambda state: None
     thrifty: bool = False
     out_of_shots: bool = False
 

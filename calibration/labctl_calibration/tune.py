@@ -12,7 +12,7 @@ from labctl_calibration.identify import identify
 from labctl_calibration.inference.grid import Contradiction
 from labctl_calibration.learning import Context
 from labctl_calibration.refine import refine
-from labctl_calibration.state import LabState
+from labctl_calibration.state import LabState, StoredGate
 from labctl_calibration.verify import verify
 from labctl_data.errors import BudgetExceeded
 from labctl_policies.descent import Vector
@@ -47,13 +47,20 @@ class Tuning:
         if state.belief is not None:
             attempts = [calibrate.confirmed, *attempts[1 if state.belief.exact else 2 :]]
 
+        present = state.gates.get(self.policy.coverage.task.gate)
+
         def step(name: str, routine: Routine) -> None:
             nonlocal state
             state = self.step(name, routine, state)
 
         for attempt in attempts:
             with contextlib.suppress(Contradiction):
-                step("calibrate", attempt)
+                try:
+                    step("calibrate", attempt)
+                except BudgetExceeded:
+                    if attempt is calibrate.confirmed and present and not present.stale:
+                        return state.with_gate(present)
+                    raise
                 step("deploy", self._thrifty(self._deploy))
                 for done in range(len(_SLACKS)):
                     if self._on_target(state) or (done and self._settled(state)):
@@ -61,7 +68,9 @@ class Tuning:
                     step("identify", self._thrifty(functools.partial(identify, slack=_SLACKS[done])))
                     step("refine", self._thrifty(self._refine))
                 if not state.known.exact:
-                    step("verify", self._measure)
+                    step(
+                        "verify", functools.partial(self._measure, present if attempt is calibrate.confirmed else None)
+                    )
                 return state
         raise calibrate.Unexplained(state)
 
@@ -80,7 +89,7 @@ class Tuning:
     def _deploy(self, context: Context, state: LabState) -> LabState:
         present = state.gates.get(self.policy.coverage.task.gate)
         if present and not present.stale:
-            return state.with_gate(gate_check.finished(state, present.gate, present.made_by))
+            return state.with_gate(gate_check.renewed(state, present) if state.known.exact else present)
         return gate_check.keep_better(*deploy(context, state, self.policy))
 
     def _refine(self, context: Context, state: LabState) -> LabState:
@@ -94,9 +103,10 @@ class Tuning:
         stored = state.gate()
         return not state.known.exact or gate_check.ignorance(state, stored.gate) < _UNSETTLED * stored.predicted_error
 
-    def _measure(self, context: Context, state: LabState) -> LabState:
-        """An inexact model's prediction is worth little, so the measured error takes its place."""
+    def _measure(self, earlier: StoredGate | None, context: Context, state: LabState) -> LabState:
+        """An inexact model's prediction is worth little, so benchmarks give the error and choose between gates."""
+        benchmarked = [earlier] if earlier and earlier.measured and not earlier.stale else []
         with contextlib.suppress(BudgetExceeded):
             measured = verify(context, state, state.gate().gate, _VERIFY_SHOTS)
-            return state.with_gate(state.gate().replace(predicted_error=measured.error.value, measured=measured))
-        return state
+            benchmarked.append(state.gate().replace(predicted_error=measured.error.value, measured=measured))
+        return state.with_gate(min(benchmarked, key=lambda stored: stored.predicted_error, default=state.gate()))

@@ -1,10 +1,10 @@
-"""verify: interleaved cross-entropy benchmarking with leakage. It uses no model of the chip.
+"""verify: interleaved randomised benchmarking with leakage. It uses no model of the chip.
 
-A cycle is a layer of random single-qubit gates and then the gate. How closely the outcomes follow the ideal
-ones decays with the number of cycles, and readout error only scales that. Layers alone are the reference.
+A cycle is a layer of random single-qubit gates and then the gate. A last cycle takes the ideal state to one of the
+four basis states. How often it arrives decays with the cycles, and readout error only scales that. Layers alone are
+the reference.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,11 +16,12 @@ from labctl_calibration.sequencing import LAYER_NS, Barrier, Local, Operation, U
 from labctl_calibration.state import Benchmark, LabState
 from labctl_data.errors import JobFailed
 from labctl_models.belief import Interval
+from labctl_models.fidelity import TARGETS, GateName
 from labctl_models.gate import Gate
 
 MIN_SHOTS, MAX_SHOTS = 4000, 5_000_000
-_SHALLOW, _PILOT_DEPTH, _MAX_DEPTH = 4, 24, 200
-_PILOT_CIRCUITS, _CYCLES = 16, 6000
+_SHALLOW, _PILOT_DEPTH, _MAX_DEPTH = 4, 16, 200
+_PILOT_CIRCUITS, _CYCLES = 16, 5000
 _RESAMPLES = 400
 _SYSTEMATIC = 0.05
 """A relative sigma for what the method cannot see: chiefly leakage into the coupler, which has no readout."""
@@ -34,16 +35,27 @@ def random_unitary(rng: np.random.Generator) -> Unitary:
     return np.array([[a, -np.conj(b)], [b, np.conj(a)]])
 
 
-def _circuit(gate: Gate | None, depth: int, number: int, rng: np.random.Generator) -> list[Operation]:
-    """Without a gate, the circuit ends in one of the four basis states, which gives the clearest signal."""
+def _disentangling(pair: Unitary, name: GateName) -> Local:
+    """The layer after which the gate leaves this state, given as a 2×2 matrix, unentangled."""
+    concurrence = min(1.0, 2 * abs(np.linalg.det(pair)))
+    if name == "sqrt_iswap":
+        first, angle = [1.0, 0.0], np.arcsin(np.sqrt(concurrence))
+    else:
+        first, angle = [0.5**0.5] * 2, np.arcsin(concurrence) / 2
+    alike = TARGETS[name].conj().T @ np.kron(first, [np.cos(angle), np.sin(angle)])  # as entangled as `pair`
+    (u, _, v), (to_u, _, to_v) = np.linalg.svd(pair), np.linalg.svd(alike.reshape(2, 2))
+    return Local(to_u @ u.conj().T, to_v.T @ v.conj())
+
+
+def _circuit(gate: Gate | None, depth: int, ending: int, rng: np.random.Generator) -> list[Operation]:
+    """Ideally it ends in the basis state number `ending`."""
     operations: list[Operation] = []
-    for _ in range(depth):
+    for _ in range(depth - bool(gate)):
         operations += [Local(random_unitary(rng), random_unitary(rng)), gate.gate if gate else Barrier()]
     if gate:
-        return [*operations, Local(random_unitary(rng), random_unitary(rng))]
-    layers = [operation for operation in operations if isinstance(operation, Local)]
-    undone = [functools.reduce(np.matmul, [layer[qubit] for layer in layers[::-1]]).conj().T for qubit in (0, 1)]
-    return [*operations, Local(*(u[::-1] if number >> qubit & 1 else u for qubit, u in enumerate(undone)))]
+        operations += [_disentangling(ideal(operations)[:, 0].reshape(2, 2), gate.gate), gate.gate]
+    u, _, v = np.linalg.svd(ideal(operations)[:, 0].reshape(2, 2))
+    return [*operations, Local(np.roll(u.conj().T, ending // 2, 0), np.roll(v.conj(), ending % 2, 0))]
 
 
 @dataclass(frozen=True)
@@ -85,7 +97,7 @@ def _leakage(depths: Sequence[_Depth]) -> Floats:
     cycles = np.array([depth.cycles for depth in depths])
     leaked = np.array([depth.seen[..., _LEAKED].sum(-1).mean(-1) for depth in depths])
     rates, misfits = [], []
-    for back in np.geomspace(0.3, 5, 8) / cycles.max():
+    for back in np.geomspace(0.1, 1.5, 6) / cycles.max():
         filled = -np.expm1(-back * cycles) / back
         line = np.polyfit(filled, leaked, 1)
         rates.append(line[0])
@@ -98,16 +110,17 @@ def _play(
 ) -> list[_Depth]:
     """One batch. `plan` lists whether the gate is interleaved, the depth, and the number of circuits."""
     circuits = [
-        _circuit(gate if on else None, depth, k, context.rng) for on, depth, count in plan for k in range(count)
+        _circuit(gate if on else None, depth, k % 4, context.rng) for on, depth, count in plan for k in range(count)
     ]
-    shares = np.diff(np.arange(len(circuits) + 1) * shots // len(circuits))
+    weights = np.concatenate([np.full(count, (2 if on else 1) / count) for on, _, count in plan])
+    shares = np.diff(np.round(np.r_[0, weights.cumsum()] / weights.sum() * shots))
     programs = [
         compile_circuit(state, {gate.gate: gate}, circuit, int(share), whole_layers=True)
         for circuit, share in zip(circuits, shares, strict=True)
     ]
     # Undoing the nominal readout error takes noise out of the leakage. Any error in it is the same at all depths.
     seen = context.count(state, programs) / shares[:, None] @ np.linalg.inv(state.bench.confusion())
-    expected = np.array([np.abs(ideal(circuit)[:, 0]) ** 2 for circuit in circuits])
+    expected = np.concatenate([np.eye(4)[np.arange(count) % 4] for _, _, count in plan])
     edges = np.cumsum([0, *(count for _, _, count in plan)])
     return [
         _Depth(depth, expected[start:stop], seen[start:stop]).resampled(context.rng)
@@ -126,14 +139,14 @@ def verify(context: Context, state: LabState, gate: Gate, shots: int) -> Benchma
     """Spends exactly `shots`, in two batches: a small one that finds the useful depth, and the benchmark."""
     context.say("Benchmarking the gate")
     pilot_shots, anything = shots // 12, np.eye(4) - 1 / 4
-    pilot = _play(context, state, gate, [(True, depth, _PILOT_CIRCUITS) for depth in (1, _PILOT_DEPTH)], pilot_shots)
+    pilot = _play(context, state, gate, [(True, depth, _PILOT_CIRCUITS) for depth in (2, _PILOT_DEPTH)], pilot_shots)
     rough_rate = max(1 - float(np.quantile(_decay(pilot, anything), 0.25)), 1e-4)
     longest = (context.device.limits.program_ns - state.readout.duration_ns) // (LAYER_NS + gate.duration_ns) - 1
-    deep = int(np.clip(0.9 / rough_rate, 6, min(_MAX_DEPTH, longest)))
+    deep = int(np.clip(0.4 / rough_rate, 6, min(_MAX_DEPTH, longest)))
     shallow = min(_SHALLOW, deep // 3)
     count = int(min(np.clip(_CYCLES / (1.4 * deep), 32, 200), shots / 100)) // 4 * 4
     plan = [(True, shallow, count), (True, (shallow + 2 * deep) // 5, count), (True, deep, count)]
-    plan += [(False, shallow, 16), (False, max(deep, 40) // 2, 12), (False, max(deep, 40), 20)]
+    plan += [(False, shallow, 16), (False, max(deep, 60) // 2, 16), (False, max(deep, 60), 24)]
     found = _play(context, state, gate, plan, shots - pilot_shots)
     cycles, layers = found[:3], found[3:]
     if (contrast := cycles[0].contrast(anything))[0] < 4 * _sigma(contrast):

@@ -27,6 +27,8 @@ class Account:
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self.refusals = 0
+        """How many batches this object has turned down."""
 
     def set_budget(self, shots: int | None) -> None:
         """The most shots that the lab may ever have spent. None lifts the limit."""
@@ -41,6 +43,7 @@ class Ledger:
             db.execute("BEGIN IMMEDIATE")
             budget, spent = db.execute("SELECT budget_shots, (SELECT TOTAL(shots) FROM batches) FROM lab").fetchone()
             if budget is not None and spent + shots > budget:
+                self.refusals += 1
                 raise BudgetExceeded(
                     f"{routine} needs {shots:,} shots for its next batch, and {max(0, budget - spent):,.0f} of the "
                     f"budget of {budget:,} are left; raise it with `labctl budget`"

@@ -1,6 +1,7 @@
 """What surrounds the chip: the drive lines, the qubits' temperature and the readout."""
 
 import functools
+from typing import Annotated
 
 import numpy as np
 import pydantic
@@ -10,6 +11,7 @@ from labctl_models.program import ReadoutPulse
 from labctl_models.records import Record
 
 Point = tuple[float, float]
+Rabi = Annotated[float, pydantic.Field(gt=0, le=1)]
 OUTCOMES = 9
 """A shot's outcome is 3 × (qubit 1's level) + (qubit 2's level)."""
 
@@ -49,7 +51,7 @@ def _confusion(clouds: Clouds) -> NDArray[np.float64]:
 class Bench(Record):
     """`rabi_ghz` is each qubit's Rabi frequency at full drive."""
 
-    rabi_ghz: tuple[float, float] = (0.1, 0.1)
+    rabi_ghz: tuple[Rabi, Rabi] = (0.1, 0.1)
     thermal_population: float = pydantic.Field(0.005, ge=0, lt=0.5)
     clouds: tuple[Clouds, Clouds] = (Clouds(), Clouds())
 

@@ -11,6 +11,9 @@ from labctl_models.chip import FLUX_LIMIT_PHI0, Chip
 from labctl_models.hamiltonian import blocks, coupler_ghz, times
 
 _TERMS, _SQUARINGS = 20, 5
+_OVERSHOOT_GHZ = 0.3
+"""How far the staircase of a sharp edge may pass the frequencies that the coupler really has."""
+
 _ANGLES = np.pi * (np.arange(_TERMS) + 0.5) / _TERMS
 _TO_COEFFICIENTS = np.cos(np.outer(np.arange(_TERMS), _ANGLES)) * np.r_[1, np.full(_TERMS - 1, 2)][:, None] / _TERMS
 
@@ -36,7 +39,7 @@ def _propagators(angles: Array) -> Array:
 def build_table(chip: Chip, dt_ns: float, excitations: int = 2) -> Table:
     reach = 1.25 * FLUX_LIMIT_PHI0 * chip.flux_gain * (1 + 2 * jnp.abs(chip.tail_amplitude))
     span = jax.lax.stop_gradient(coupler_ghz(chip, reach * np.linspace(-1, 1, 17)))
-    centre, half_width = (span.max() + span.min()) / 2, 0.53 * (span.max() - span.min())
+    centre, half_width = (span.max() + span.min()) / 2, (span.max() - span.min()) / 2 + _OVERSHOOT_GHZ
 
     def series(block: Array) -> Array:
         nodes = _propagators(block * dt_ns)

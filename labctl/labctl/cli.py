@@ -1,11 +1,13 @@
 """The command line. Each command is a thin call of the Python API."""
 
+import _thread
 import contextlib
 import dataclasses
 import json
 import os
 import shutil
 import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -20,6 +22,7 @@ from labctl_data.errors import BadInput, JobFailed
 if TYPE_CHECKING:
     from labctl.lab import Lab
 
+_INTERRUPTED = 130
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False, help=labctl.__doc__)
 
 LabDir = Annotated[Path, Option("--lab", metavar="DIR", help="The lab's folder. Only ./lab is created unasked.")]
@@ -263,17 +266,27 @@ def _fail(message: object, status: int) -> NoReturn:
     sys.exit(status)
 
 
+def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a garbage-collector callback, and JAX has one."""
+    if lost.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(lost)
+
+
 def main() -> None:
+    sys.unraisablehook = _interrupt_again
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are tiny, and idle threads spin
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="labctl", standalone_mode=False))
+        status = app(sys.argv[1:] or ["--help"], prog_name="labctl", standalone_mode=False)
     except BadInput as error:
         _fail(error, 2)
     except (JobFailed, OSError) as error:
         _fail(error, 1)
-    except typer.Abort:
-        _fail("interrupted", 130)
     except Exception as error:
         if not hasattr(error, "format_message"):  # typer's usage errors have no public base class
             raise
         _fail(error.format_message(), 2)
+    if status == _INTERRUPTED:
+        _fail("interrupted", status)
+    sys.exit(status)

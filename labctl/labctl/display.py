@@ -62,7 +62,7 @@ def _records(records: Sequence[Mapping[str, Any]]) -> Table:
 
 def _lines(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for key, value in result.items():
-        if key in _LEFT_OUT or (isinstance(value, list) and isinstance(value[0], dict)):
+        if key in _LEFT_OUT or (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
             continue
         if isinstance(value, dict) and "value" not in value:
             yield from _lines(value)

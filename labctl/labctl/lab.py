@@ -1,8 +1,10 @@
 """`Lab`: the Python face of every command that uses a lab."""
 
 import contextlib
+import functools
 import secrets
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
@@ -23,10 +25,10 @@ from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState
 from labctl_calibration.tune import Routine, Tuning
 from labctl_data.database import Database
-from labctl_data.errors import BadInput
+from labctl_data.errors import BadInput, JobFailed
 from labctl_data.files import staged
 from labctl_data.history import History
-from labctl_data.ledger import Ledger
+from labctl_data.ledger import MAX_BUDGET_SHOTS, Ledger
 from labctl_drivers.device import Device
 from labctl_drivers.meter import Metered
 from labctl_models.chip import Chip, Model
@@ -46,20 +48,21 @@ class _Job:
         self.first = self.state = state
         self.first_batch = lab.ledger().total_batches
         self.rng = np.random.default_rng(self.first_batch)
-        self.stopped_by_budget = False
 
     def context(self, routine: str) -> Context:
         metered = Metered(self.device, self.lab._ledger, self.lab.path / "shots", routine, self.progress.spend)
-        return Context(metered, self.rng, self.progress.say)
+        return Context(metered, self.rng, self.progress.say, functools.partial(self._store, f"{routine} saw a jump"))
+
+    def _store(self, name: str, state: LabState) -> None:
+        if (stored := state.model_dump_json()) != self.state.model_dump_json():
+            self.lab._history.add(name, state.summary(), stored)
+        self.state = state
 
     def step(self, name: str, routine: Routine, state: LabState) -> LabState:
         """Run a routine, and store the state that it returns."""
-        new = routine(context := self.context(name), state)
-        self.stopped_by_budget |= context.out_of_shots
-        if new is not self.state:
-            self.lab._history.add(name, new.summary(), new.model_dump_json())
-        self.state = new
-        return new
+        context = self.context(name)
+        self._store(name, routine(context, state))
+        return self.state
 
     def calibrated_step(self, name: str, routine: Callable[[Context, LabState], LabState]) -> LabState:
         """The same on a confirmed or new calibration, whose shots are charged to `calibrate`."""
@@ -110,6 +113,8 @@ class Lab(LabFolder):
     ) -> Self:
         """Create a simulated lab. `chip` has the design values. Without `truth`, the chip is drawn from `drift`."""
         check_range("the seed", seed, 0, 2**63, whole=True)
+        check_range("the budget", budget, 0, MAX_BUDGET_SHOTS, whole=True)
+        budget = None if budget is None else int(budget)
         seed = secrets.randbits(48) if seed is None else int(seed)
         if Path(path).exists():
             raise BadInput(f"{path} exists already; choose another folder for the new lab")
@@ -133,7 +138,10 @@ class Lab(LabFolder):
     @property
     def state(self) -> LabState:
         """All that the lab knows now: its belief, pulses and gates."""
-        return LabState.model_validate_json(self._history.latest_state())
+        try:
+            return LabState.model_validate_json(self._history.latest_state())
+        except (ValueError, zlib.error) as error:
+            raise JobFailed(f"the latest state in {self.path} is damaged; go back with `labctl rollback`") from error
 
     @contextlib.contextmanager
     def _job(self) -> Iterator[_Job]:
@@ -200,9 +208,10 @@ class Lab(LabFolder):
         with self._job() as job:
             task = task_for(job.state.drift, gate, None)
             policy, starts = policy_for(task, job.progress), starts_for(task, job.progress)
+            refusals = self._ledger.refusals
             state = Tuning(job.step, policy, starts, target, hold_hours).run(job.state)
             met = None if target is None else state.gate(gate).predicted_error <= target
-            outcome = {"stopped_by_budget": job.stopped_by_budget, "model_fits": state.known.exact}
+            outcome = {"stopped_by_budget": self._ledger.refusals > refusals, "model_fits": state.known.exact}
             return results.Tuned(target=target, target_met=met, **outcome, **job.made(gate))
 
     def estimate_tune(
@@ -245,8 +254,8 @@ class Lab(LabFolder):
         """Write a gate, by default the one made last, as .json, .csv, .npy or .qasm."""
         state = self.state
         stored = state.gate(self._gate_name(state, gate))
-        if simulated_lab.owns(self.path, Path(file)):
-            raise BadInput(f"{file} is one of the lab's own files; choose another name")
+        if (Path(file).parent / DATABASE).exists() and Path(file).name in simulated_lab.FILES:
+            raise BadInput(f"{file} is one of a lab's own files; choose another name")
         files = write_gate(Path(file), stored.gate, state)
         return results.Exported(gate=stored.gate.gate, files=list(map(str, files)), stale=stored.stale)
 

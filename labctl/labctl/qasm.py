@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -45,9 +46,28 @@ _DOUBLE: dict[str, Callable[[int], list[Operation]]] = {
 }
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "tau": math.tau, "τ": math.tau, "euler": math.e}
 _FUNCTIONS = {"sin": math.sin, "cos": math.cos, "tan": math.tan, "exp": math.exp, "sqrt": math.sqrt, "log": math.log}
-_FUNCTIONS |= {"arcsin": math.asin, "arccos": math.acos, "arctan": math.atan}
+_FUNCTIONS |= {"arcsin": math.asin, "arccos": math.acos, "arctan": math.atan, "ln": math.log}
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": math.pow}
 _NS = {"ns": 1, "dt": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
+
+
+_BUILT_FROM_CX = """
+gate rzz(t) a, b { cx a, b; rz(t) b; cx a, b; }
+gate rxx(t) a, b { h a; h b; rzz(t) a, b; h a; h b; }
+gate crz(t) a, b { rz(t / 2) b; rzz(-t / 2) a, b; }
+gate crx(t) a, b { h b; crz(t) a, b; h b; }
+gate cry(t) a, b { sx b; crz(t) a, b; sxdg b; }
+gate cp(t) a, b { rz(t / 2) a; crz(t) a, b; }
+gate cphase(t) a, b { cp(t) a, b; }
+gate cu1(t) a, b { cp(t) a, b; }
+gate csx a, b { t a; crx(pi / 2) a, b; }
+gate cy a, b { sx b; cz a, b; sxdg b; }
+gate ch a, b { ry(-pi / 4) b; cz a, b; ry(pi / 4) b; }
+gate cu3(t, f, l) a, b {
+    rz((f + l) / 2) a; rz((l - f) / 2) b; cx a, b; rz(-(f + l) / 2) b; ry(-t / 2) b; cx a, b; ry(t / 2) b; rz(f) b;
+}
+gate cu(t, f, l, g) a, b { rz(g) a; cu3(t, f, l) a, b; }
+"""
 
 
 class _Scope(NamedTuple):
@@ -100,6 +120,7 @@ class _Reader:
         self.readings: dict[int, int] = {}
         self.used: set[int] = set()
         self.measured: set[int] = set()
+        self.waited_since_measuring = False
         self.waits_ns, self.declared, self.statements = [0, 0], 0, 0
 
     def read(self, node: Any, scope: _Scope) -> None:
@@ -117,19 +138,23 @@ class _Reader:
                 self._declare_qubits(node.qubit.name, self._size(node.size))
             case ast.ClassicalDeclaration(type=ast.BitType(size=size), init_expression=None | ast.QuantumMeasurement()):
                 first = sum(map(len, self.bits.values()))
+                self._new(node.identifier.name)
                 self.bits[node.identifier.name] = list(range(first, first + self._size(size)))
                 if node.init_expression:
                     self._measure(node.init_expression, node.identifier, scope)
             case ast.ConstantDeclaration():
-                self.numbers[node.identifier.name] = _number(node.init_expression, scope.numbers)
+                value = _number(node.init_expression, scope.numbers)
+                if isinstance(node.type, ast.IntType | ast.UintType) and not value.is_integer():
+                    raise ValueError(f"{node.identifier.name} is an integer, and its value is {value:g}")
+                self.numbers[self._new(node.identifier.name)] = value
             case ast.QuantumGateDefinition():
                 self.definitions[node.name.name] = node
-            case ast.ForInLoop(set_declaration=ast.RangeDefinition() as span):
+            case ast.ForInLoop(set_declaration=ast.RangeDefinition() as span) if span.start and span.end:
                 start, end, step = (
                     int(_number(n, scope.numbers)) if n else 1 for n in (span.start, span.end, span.step)
                 )
-                for value in range(start, end + (1 if step > 0 else -1), step):
-                    inner = scope._replace(numbers={**scope.numbers, node.identifier.name: value})
+                for count in range(start, end + (1 if step > 0 else -1), step):
+                    inner = scope._replace(numbers={**scope.numbers, node.identifier.name: count})
                     self.read(ast.CompoundStatement(node.block), inner)
             case ast.CompoundStatement():
                 for statement in node.statements:
@@ -144,13 +169,18 @@ class _Reader:
             case _:
                 raise ValueError(f"not supported: {openqasm3.dumps(node).splitlines()[0]}")
 
+    def _new(self, name: str) -> str:
+        if name in self.numbers | self.qubits | self.bits:
+            raise ValueError(f"{name} is declared twice")
+        return name
+
     def _size(self, node: Any) -> int:
         if (size := _number(node, self.numbers) if node else 1) not in range(1, 65):
             raise ValueError(f"a register holds 1 to 64 elements, not {size:g}")
         return int(size)
 
     def _declare_qubits(self, name: str, size: int) -> None:
-        self.qubits[name] = list(range(self.declared, self.declared + size))
+        self.qubits[self._new(name)] = list(range(self.declared, self.declared + size))
         self.declared += size
         if self.declared > 2:
             raise ValueError(f"the chip has 2 qubits, and the circuit declares {self.declared}")
@@ -191,12 +221,17 @@ class _Reader:
 
     def end_waits(self) -> None:
         """Delays that follow each other on different qubits run side by side."""
-        if any(self.waits_ns):
+        if any(self.waits_ns) and self.measured:  # nothing after the readout counts
+            self.waited_since_measuring = True
+        elif any(self.waits_ns):
             self.operations.append(Wait(max(self.waits_ns)))
-            self.waits_ns = [0, 0]
+        self.waits_ns = [0, 0]
 
     def _measure(self, measurement: Any, target: Any, scope: _Scope) -> None:
         (qubits,) = self._operands([measurement.qubit], scope)
+        if self.measured and (any(self.waits_ns) or self.waited_since_measuring):
+            raise ValueError("a delay stands between two measurements, and both qubits are read at once")
+        self.end_waits()
         self.measured.update(qubits)
         self.used.update(qubits)
         if target is not None:
@@ -207,6 +242,8 @@ class _Reader:
 
 def parse(text: str) -> Circuit:
     """Raises ValueError, with the line, on anything that cannot be played. With no measurement, both are read."""
+    text = re.sub(r"\bopaque\s+delay\b[^;]*;", "", text)  # Qiskit's way to declare a delay in OpenQASM 2
+    text = re.sub(r"\bdelay\s*\(([\d.]+)\)", r"delay[\1dt]", text)
     with contextlib.redirect_stderr(complaints := io.StringIO()):  # the parser prints where it stopped
         try:
             statements = openqasm3.parse(text + "\ninclude 'end';", ignore_version=True).statements[:-1]
@@ -215,7 +252,7 @@ def parse(text: str) -> Circuit:
             place = f"line {min(token.line, len(text.splitlines()))}, near {token.text!r}" if token else error
             raise ValueError(f"not valid OpenQASM: {complaints.getvalue().partition(chr(10))[0] or place}") from None
     reader = _Reader()
-    for statement in statements:
+    for statement in (*openqasm3.parse(_BUILT_FROM_CX).statements, *statements):
         try:
             reader.read(statement, _Scope(reader.numbers, reader.qubits))
         except (ValueError, ArithmeticError) as error:

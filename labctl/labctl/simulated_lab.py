@@ -9,7 +9,7 @@ from labctl_data.files import staged
 from labctl_drivers.backends.simulated import SimulatedDevice, Simulation
 from labctl_models.chip import Chip
 
-_TRUTH, _SIMULATION = "truth.json", "simulator.json"
+FILES = _TRUTH, _SIMULATION = "truth.json", "simulator.json"
 
 
 def _write(path: Path, text: str) -> None:
@@ -34,7 +34,3 @@ def connect(folder: Path, design: Chip) -> SimulatedDevice:
         simulation = Simulation.model_validate(read_object(path))
     chip = _usable(changed_chip(design, folder / _TRUTH))
     return SimulatedDevice(chip, simulation, lambda now: _write(path, now.model_dump_json(indent=1)))
-
-
-def owns(folder: Path, file: Path) -> bool:
-    return file.resolve() in {(folder / name).resolve() for name in (_TRUTH, _SIMULATION)}

@@ -18,6 +18,15 @@ Solver: TypeAlias = Literal["labctl", "qiskit-dynamics"]
 Basis: TypeAlias = Literal["dressed", "bare"]
 
 
+_FIRST_ORDER_LIMIT = 0.1
+
+
+class Simulated(scoring.Score):
+    """`notes` says what had to be assumed, and where a figure is not to be trusted."""
+
+    notes: list[str]
+
+
 def simulate(
     file: PathName,
     *,
@@ -27,7 +36,7 @@ def simulate(
     gate: GateName | None = None,
     basis: Basis = "dressed",
     solver: Solver = "labctl",
-) -> scoring.Score:
+) -> Simulated:
     """Score a .json gate, or a .csv or .npy pulse, on the design `chip` as changed by `truth`.
 
     The device and the gate default to the file's. A pulse that comes without Z angles gets the best ones.
@@ -50,4 +59,9 @@ def simulate(
     solution = solve(played, real, basis == "bare")
     if pulse_only:
         played = scoring.with_best_z(played, solution.alone.matrix[0])
-    return scoring.Score.of(played, solution)
+    found, notes = scoring.Score.of(played, solution), []
+    if pulse_only:
+        notes.append(f"with no {path.name}.json beside it, the pulse got no bias, no filter and the best Z angles")
+    if found.total_error - found.coherent_error > _FIRST_ORDER_LIMIT:
+        notes.append("decoherence is taken to first order, which overstates a total error this large")
+    return Simulated(**dict(found), notes=notes)

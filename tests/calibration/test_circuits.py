@@ -65,6 +65,21 @@ def test_openqasm_gates_mean_what_the_standard_says(text, expected):
     assert_same_gate(ideal(parse(HEADER + text).operations), expected)
 
 
+@pytest.mark.parametrize(
+    "call",
+    ["cy", "ch", "csx", "cp(.7)", "crx(.7)", "cry(.7)", "crz(.7)", "rzz(.7)", "rxx(.7)", "cu(.7, .2, 1.3, .4)"],
+)
+def test_standard_two_qubit_gates_agree_with_qiskit(call):
+    qiskit = pytest.importorskip("qiskit")
+    text = f'OPENQASM 2.0; include "qelib1.inc"; qreg q[2]; {call} q[0], q[1];'
+    theirs = qiskit.quantum_info.Operator(qiskit.QuantumCircuit.from_qasm_str(text)).reverse_qargs()
+    assert_same_gate(ideal(parse(text).operations), theirs.data)
+
+
+def test_a_delay_after_the_measurement_is_not_played():
+    assert parse(HEADER + "c = measure q; delay[100us] q;").operations == []
+
+
 def test_openqasm_2_and_parallel_delays_are_read():
     circuit = parse("OPENQASM 2.0; qreg q[2]; creg c[2]; delay[7ns] q[0]; delay[0.009us] q[1]; measure q[0] -> c[1];")
     assert circuit == ([Wait(9)], [None, 0])
@@ -83,6 +98,9 @@ def test_openqasm_2_and_parallel_delays_are_read():
         ("delay[0.5ns] q;", "whole number of ns"),
         ("x q[0]; reset q[0];", "not supported: reset"),
         ("for int i in [0:100000000] { }", "unrolls to more than"),
+        ("bit[2] c;", "declared twice"),
+        ("const int n = 3 / 2;", "is an integer"),
+        ("c[0] = measure q[0]; delay[9us] q[1]; c[1] = measure q[1];", "between two measurements"),
         ("", "no gate and no measurement"),
     ],
 )

@@ -83,7 +83,7 @@ def test_the_defcal_makes_its_gate_whenever_it_starts(design_gate, name):
 def test_a_pulse_file_as_people_save_it_gives_the_same_result(tmp_path, text):
     (tmp_path / "clean.csv").write_text(CLEAN)
     (tmp_path / "saved.csv").write_bytes(text.encode())
-    assert labctl.simulate(tmp_path / "saved.csv") == labctl.simulate(tmp_path / "clean.csv")
+    assert labctl.simulate(tmp_path / "saved.csv").gate_real == labctl.simulate(tmp_path / "clean.csv").gate_real
 
 
 @pytest.mark.parametrize(
@@ -93,6 +93,8 @@ def test_a_pulse_file_as_people_save_it_gives_the_same_result(tmp_path, text):
         (CLEAN.replace("0.125", "nan"), "finite"),
         (CLEAN.replace("0.125", "0,125"), "line 3 has more cells"),
         (CLEAN.replace("0.5,0.125\n", ""), "equal steps"),
+        (CLEAN.replace("0.0,", "#DIV/0!,"), "line 2: time_ns"),
+        (CLEAN.replace("phi0", "phi0,note").replace("0.125", '0.125,"oops'), "unclosed quote"),
         (CLEAN.replace("flux_phi0", "volts"), "header needs"),
     ],
 )

@@ -95,6 +95,16 @@ def test_the_budget_stops_deploy_but_leaves_tune_its_best_gate(tmp_path, truth):
     assert score(lab.state.gate().gate, truth(lab)).total_error < 2 * made.predicted_error < 0.02
 
 
+def test_a_jump_marks_the_gate_stale_even_if_the_recalibration_fails(tuned, truth):
+    tuned.budget(tuned.ledger().total_shots + 99)
+    assert tuned.tune().stopped_by_budget and not tuned.state.gate().stale
+    truth(tuned, q1_ghz=1e-3)
+    tuned.budget(tuned.ledger().total_shots + 900)
+    with pytest.raises(BudgetExceeded):
+        tuned.calibrate()
+    assert tuned.state.gate().stale
+
+
 def test_tune_stops_at_its_target_and_a_dry_run_spends_nothing(tmp_path):
     lab = Lab.init(tmp_path / "lab", seed=4)
     estimate = lab.estimate_tune(target=0.02)

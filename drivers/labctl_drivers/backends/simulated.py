@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pydantic
 
+from labctl_data.errors import JobFailed
 from labctl_drivers.device import Limits, Shots
 from labctl_models.bench import OUTCOMES, Bench
 from labctl_models.chip import Chip
@@ -52,6 +53,8 @@ class SimulatedDevice:
         results = []
         for program, found in zip(programs, level_chances(self._chip, arriving, now.bench, _RESOLUTION), strict=True):
             chances = np.maximum(np.asarray(found)[0], 0)
+            if not np.isfinite(chances).all():
+                raise JobFailed("the simulated chip's flux curve is too steep for this pulse to be simulated")
             levels = np.divmod(rng.choice(OUTCOMES, program.shots, p=chances / chances.sum()), 3)
             qubits = zip(now.bench.clouds, levels, strict=True)
             results.append(np.stack([clouds.draw(level, program.readout, rng) for clouds, level in qubits], axis=1))
