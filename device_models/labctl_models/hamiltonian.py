@@ -130,10 +130,10 @@ def _diagonalised(block: Array) -> Spectrum:
         gaps = jnp.sum(pairs * (diagonal[:, None] - diagonal), 1)
         ties = 1e-30 * jnp.where(jnp.sum(pairs * (index[:, None] - index), 1) > 0, 1, -1)
         angles = jnp.arctan(jnp.sum(pairs * (matrix + matrix.T), 1) / (gaps + ties)) / 2
-        rotation = one * jnp.cos(angles) + pairs * jnp.sin(angles)
+        rotation = jnp.cos(angles) * one + jnp.sin(angles) * pairs
         return (times(rotation.T, times(matrix, rotation)), times(vectors, rotation)), None
 
-    (matrix, vectors), _ = jax.lax.scan(turn, (block, jnp.asarray(one)), np.tile(pairings, (_JACOBI_SWEEPS, 1, 1)))
+    (matrix, vectors), _ = jax.lax.scan(turn, (block, jnp.asarray(one)), jnp.tile(pairings, (_JACOBI_SWEEPS, 1, 1)))
     return Spectrum(jnp.diagonal(matrix), vectors)
 
 

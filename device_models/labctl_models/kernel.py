@@ -32,7 +32,7 @@ def _propagators(angles: Array) -> Array:
     mean = jnp.sum(angles * one, (-2, -1), keepdims=True) / len(one)
     small = -1j * (angles - mean * one) / 2**_SQUARINGS
     start = jnp.zeros_like(small) + one
-    root = jax.lax.scan(lambda sum_, k: (one + times(small, sum_) * k, None), start, 1 / np.arange(8, 0, -1))[0]
+    root = jax.lax.scan(lambda sum_, k: (times(small, sum_) * k + one, None), start, 1 / np.arange(8, 0, -1))[0]
     return jnp.exp(-1j * mean) * jax.lax.scan(lambda u, _: (times(u, u), None), root, length=_SQUARINGS)[0]
 
 

@@ -1,36 +1,33 @@
 """`Lab`: the Python face of every command that uses a lab."""
 
 import contextlib
-import functools
 import secrets
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
 from labctl import results, simulated_lab
-from labctl.folder import DATABASE, DEFAULT_LAB, LabFolder, PathName, changes
+from labctl.folder import DATABASE, DEFAULT_LAB, LabFolder, PathName
 from labctl.gate_files import write_gate
 from labctl.inputs import ChipValues, changed_chip, check_choice, check_range, design_chip, read_text, refusing
+from labctl.job import Job
 from labctl.policies import PolicyName, check_duration, checked_drift, policy_for, starts_for, task_for
-from labctl.progress import Progress, showing
+from labctl.progress import showing
 from labctl_calibration import circuits, identify, model_free, verify
-from labctl_calibration.calibrate import on_calibrated_chip
 from labctl_calibration.deploy import deploy
-from labctl_calibration.learning import Context, sharpened
+from labctl_calibration.learning import sharpened
 from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState
-from labctl_calibration.tune import Routine, Tuning
+from labctl_calibration.tune import Tuning
 from labctl_data.database import Database
 from labctl_data.errors import BadInput, JobFailed
 from labctl_data.files import staged
 from labctl_data.history import History
 from labctl_data.ledger import MAX_BUDGET_SHOTS, Ledger
-from labctl_drivers.device import Device
-from labctl_drivers.meter import Metered
 from labctl_models.chip import Chip, Model
 from labctl_models.drift import Preset
 from labctl_models.fidelity import GateName
@@ -38,56 +35,6 @@ from labctl_models.fidelity import GateName
 Method: TypeAlias = Literal["grape", "spsa", "cma"]
 MAX_CIRCUIT_BYTES = 200_000
 _MAX_HOLD_HOURS = 1000
-
-
-class _Job:
-    """One command's hold on a lab: its state, its device, and what it has spent."""
-
-    def __init__(self, lab: "Lab", state: LabState, device: Device, progress: Progress) -> None:
-        self.lab, self.device, self.progress = lab, device, progress
-        self.first = self.state = state
-        self.first_batch = lab.ledger().total_batches
-        self.rng = np.random.default_rng(self.first_batch)
-
-    def context(self, routine: str) -> Context:
-        metered = Metered(self.device, self.lab._ledger, self.lab.path / "shots", routine, self.progress.spend)
-        return Context(metered, self.rng, self.progress.say, functools.partial(self._store, f"{routine} saw a jump"))
-
-    def _store(self, name: str, state: LabState) -> None:
-        if (stored := state.model_dump_json()) != self.state.model_dump_json():
-            self.lab._history.add(name, state.summary(), stored)
-        self.state = state
-
-    def step(self, name: str, routine: Routine, state: LabState) -> LabState:
-        """Run a routine, and store the state that it returns."""
-        context = self.context(name)
-        self._store(name, routine(context, state))
-        return self.state
-
-    def calibrated_step(self, name: str, routine: Callable[[Context, LabState], LabState]) -> LabState:
-        """The same on a confirmed or new calibration, whose shots are charged to `calibrate`."""
-
-        def both(context: Context, state: LabState) -> LabState:
-            return on_calibrated_chip(self.context("calibrate"), state, lambda ready: routine(context, ready))
-
-        return self.step(name, both, self.state)
-
-    def spent(self) -> dict[str, Any]:
-        account = self.lab._ledger.account(after_batch=self.first_batch)
-        costs = {"shots": account.total_shots, "batches": account.total_batches, "by_routine": account.by_routine}
-        changed = changes(self.first.summary(), self.state.summary())
-        return costs | {"device_time_s": account.device_time_s, "changes": changed}
-
-    def made(self, name: GateName) -> dict[str, Any]:
-        new, old = self.state.gate(name), self.first.gates.get(name)
-        return self.spent() | {
-            "gate": name,
-            "made_by": new.made_by,
-            "replaced": old is None or old.gate.flux_phi0 != new.gate.flux_phi0,
-            "duration_ns": new.gate.duration_ns,
-            "predicted_error": new.predicted_error,
-            "stored_in": f"{self.lab.path / DATABASE}, history entry {self.lab._latest().id}",
-        }
 
 
 class Lab(LabFolder):
@@ -144,11 +91,11 @@ class Lab(LabFolder):
             raise JobFailed(f"the latest state in {self.path} is damaged; go back with `labctl rollback`") from error
 
     @contextlib.contextmanager
-    def _job(self) -> Iterator[_Job]:
+    def _job(self) -> Iterator[Job]:
         with self._writing():
             state = self.state
             with simulated_lab.connect(self.path, state.drift.design) as device, showing(self.quiet) as progress:
-                yield _Job(self, state, device, progress)
+                yield Job(self.path, self._ledger, self._history, state, device, progress)
 
     def calibrate(self) -> results.Calibrated:
         """Measure both qubits and the coupler, or confirm the last calibration with one cheap batch."""
@@ -224,9 +171,7 @@ class Lab(LabFolder):
             rehearsal = self._create(Path(folder, "lab"), state, chip, 0, None, self.quiet).tune(
                 gate, target, hold_hours
             )
-        return results.Spent(**{key: value for key, value in rehearsal if key in results.Spent.model_fields}).replace(
-            changes={}
-        )
+        return results.Spent(**rehearsal.model_dump(include={"shots", "batches", "device_time_s", "by_routine"}))
 
     def verify(self, gate: GateName | None = None, shots: int = 100_000) -> results.Verified:
         """Benchmark a gate's error and leakage without a model of the chip."""

@@ -2,9 +2,12 @@
 
 import json
 
+import numpy as np
 import pytest
 
 from labctl import BudgetExceeded, JobFailed, Lab
+from labctl.qasm import parse
+from labctl_calibration.sequencing import ideal
 from labctl_drivers.backends.simulated import Simulation
 from labctl_models.forward import repeated
 from labctl_models.scoring import batch_frequencies, score
@@ -131,6 +134,24 @@ def test_run_makes_a_bell_state_and_orders_bits_as_openqasm_does(tuned, tmp_path
     bell = counts("h q[0]; cx q[0], q[1];")
     assert sum(bell.values()) == 2000 and min(bell["00"], bell["11"]) > 850
     assert counts("x q[0];")["01"] > 1800
+
+
+def test_twenty_gates_with_odd_waits_give_the_counts_that_the_errors_predict(tuned, tmp_path):
+    rng, stored = np.random.default_rng(0), tuned.state.gate()
+    confusion = tuned.state.bench.confusion().reshape(3, 3, 3, 3)[:2, :2].reshape(4, 3, 3)
+    as_bits = np.add.reduceat(np.add.reduceat(confusion, [0, 1], 1), [0, 1], 2).reshape(4, 4)
+    idle_rate = sum(1 / t1 + 2 / t2 for t1, t2 in ((60e3, 103e3), (30e3, 16e3))) / 5
+    kept = (1 - 4 / 3 * (stored.predicted_error + idle_rate * 64)) ** 20  # three pulses and a wait between gates
+    for _ in range(3):
+        layers = (
+            "U({}, {}, 0) q[0]; ry({}) q[1];".format(*rng.uniform(0, 3, 3)) + f"delay[{rng.choice([1, 3, 7])}ns] q;"
+            for _ in range(20)
+        )
+        text = "qubit[2] q;" + "".join(f"{layer} sqrt_iswap q[0], q[1];" for layer in layers)
+        (path := tmp_path / "deep.qasm").write_text(text)
+        counts = tuned.run(path, shots=20_000).counts
+        expected = (kept * np.abs(ideal(parse(text).operations)[:, 0]) ** 2 + (1 - kept) / 4) @ as_bits
+        assert [counts[bits] / 20_000 for bits in ("00", "10", "01", "11")] == pytest.approx(expected, abs=0.04)
 
 
 def test_rollback_restores_the_state_whole_and_keeps_the_ledger(tuned):

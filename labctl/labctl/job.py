@@ -1,0 +1,71 @@
+"""Run routines for one command: meter their shots, store their states, and add up the cost."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from labctl.folder import DATABASE, changes
+from labctl.progress import Progress
+from labctl_calibration.calibrate import on_calibrated_chip
+from labctl_calibration.learning import Context
+from labctl_calibration.state import LabState
+from labctl_calibration.tune import Routine
+from labctl_data.history import History
+from labctl_data.ledger import Ledger
+from labctl_drivers.device import Device
+from labctl_drivers.meter import Metered
+from labctl_models.fidelity import GateName
+
+
+class Job:
+    """One command's hold on a lab: its state, its device, and what it has spent."""
+
+    def __init__(
+        self, folder: Path, ledger: Ledger, history: History, state: LabState, device: Device, progress: Progress
+    ) -> None:
+        self.folder, self.ledger, self.history, self.device, self.progress = folder, ledger, history, device, progress
+        self.first = self.state = state
+        self.first_batch = ledger.account().total_batches
+        self.rng = np.random.default_rng(self.first_batch)
+
+    def context(self, routine: str) -> Context:
+        metered = Metered(self.device, self.ledger, self.folder / "shots", routine, self.progress.spend)
+        return Context(metered, self.rng, self.progress.say, functools.partial(self._store, f"{routine} saw a jump"))
+
+    def _store(self, name: str, state: LabState) -> None:
+        if (stored := state.model_dump_json()) != self.state.model_dump_json():
+            self.history.add(name, state.summary(), stored)
+        self.state = state
+
+    def step(self, name: str, routine: Routine, state: LabState) -> LabState:
+        """Run a routine, and store the state that it returns."""
+        context = self.context(name)
+        self._store(name, routine(context, state))
+        return self.state
+
+    def calibrated_step(self, name: str, routine: Routine) -> LabState:
+        """The same on a confirmed or new calibration, whose shots are charged to `calibrate`."""
+
+        def both(context: Context, state: LabState) -> LabState:
+            return on_calibrated_chip(self.context("calibrate"), state, lambda ready: routine(context, ready))
+
+        return self.step(name, both, self.state)
+
+    def spent(self) -> dict[str, Any]:
+        account = self.ledger.account(after_batch=self.first_batch)
+        costs = {"shots": account.total_shots, "batches": account.total_batches, "by_routine": account.by_routine}
+        changed = changes(self.first.summary(), self.state.summary())
+        return costs | {"device_time_s": account.device_time_s, "changes": changed}
+
+    def made(self, name: GateName) -> dict[str, Any]:
+        new, old = self.state.gate(name), self.first.gates.get(name)
+        return self.spent() | {
+            "gate": name,
+            "made_by": new.made_by,
+            "replaced": old is None or old.gate.flux_phi0 != new.gate.flux_phi0,
+            "duration_ns": new.gate.duration_ns,
+            "predicted_error": new.predicted_error,
+            "stored_in": f"{self.folder / DATABASE}, history entry {self.history.entries(last=1)[0].id}",
+        }
