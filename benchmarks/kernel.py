@@ -58,7 +58,8 @@ def peer(method, frame, **options):
             return signals(JACKAL, held[k] - left[k] * decay ** (t - k))[which] - at_idle[which]
 
         played = [Signal(functools.partial(envelope, which)) for which in (0, 1)]
-        end = solver.solve([0.0, SAMPLES + RING], basis, played, method=method, **options).y[-1]
+        solve = functools.partial(solver.solve, [0.0, SAMPLES + RING], signals=played, method=method, **options)
+        end = solve(np.eye(len(idle)) + 0j).y[-1] @ basis if "parallel" in method else solve(basis).y[-1]
         matrix = np.exp(-1j * energies[nearest] * turn_ns)[:, None] * (basis.T @ end)
         return free_z_error(matrix, TARGETS["sqrt_iswap"])
 
@@ -83,12 +84,12 @@ def main():
         return
     exact = peer("jax_RK4", "idle", max_dt=1 / 400)(FLUX)
     print(f"labctl is off by {miss(jax.jit(ours), exact):.2%}")
-    steps = [{"max_dt": 1 / n} for n in (4, 6, 8, 12, 16, 24, 32, 48, 64)]
+    steps = [{"max_dt": 1 / n} for n in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96)]
     ladders = {
-        ("jax_RK4", "idle"): steps[2:],
-        ("jax_RK4_parallel", "idle"): steps[2:],
+        ("jax_RK4", "idle"): steps[-4:],
+        ("jax_RK4_parallel", "idle"): steps[-3:],
         ("jax_expm", "lab"): [step | {"magnus_order": 2} for step in steps],
-        ("jax_expm", "idle"): steps[4:],
+        ("jax_expm_parallel", "lab"): [step | {"magnus_order": 2} for step in steps],
         ("jax_odeint", "idle"): [{"rtol": 10.0**-k, "atol": 10.0**-k} for k in range(4, 9)],
     }
     for (method, frame), ladder in ladders.items():
