@@ -46,7 +46,9 @@ def verify(lab, number):
         chip = chip.replace(flux_offset_phi0=chip.flux_offset_phi0 + 1e-3, q1_ghz=chip.q1_ghz + 3e-4)
         (lab.path / "truth.json").write_text(json.dumps(chip.values()))
     real = score(lab.state.gate().gate, truth(lab)).total_error
-    yield _row("spoilt" if spoilt else "tuned", lab.verify(shots=200_000).error, real)
+    found = lab.verify(shots=200_000).error
+    print(f"true {real:.2e}, measured {found.low:.2e} to {found.high:.2e}")
+    yield _row("spoilt" if spoilt else "tuned", found, real)
 
 
 def main():

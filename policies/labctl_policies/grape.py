@@ -27,6 +27,8 @@ _RING_NS = 5
 """After the filter, only the line's fast response is left to ring down."""
 
 _GROUP = 6
+_RIVAL, _GROWTHS = 1.08, (1.19, 1.22, 1.25)
+"""How near the best a waveform's mean error must be, and the factors on its fresh error that count as lasting."""
 
 
 class Pulse(NamedTuple):
@@ -85,6 +87,7 @@ class Grape:
         self.target, self.rate = TARGETS[gate] + 0j, chip.sample_rate_gsps
         self.quiet = QUIET_NS * self.rate
         self._centre = drifting_pairs(repeated(chip), hold_hours, rng)
+        self._still = drifting_pairs(repeated(chip), 0.0, np.random.default_rng(0))
 
     def sample(self, belief: Belief, bias_phi0: float) -> Samples:
         chips = (belief.prior.chips(belief.sample(_GROUP, self.rng)).biased(bias_phi0) for _ in range(8))
@@ -116,10 +119,19 @@ class Grape:
         flux_phi0 = np.pad(self.filter.inverse().apply(played), (0, self.quiet))
         return Pulse(self.filter.playable(flux_phi0, self.quiet), error)
 
+    def _error(self, flux_phi0: Vector, groups: list[Prepared]) -> float:
+        return self._objective(len(flux_phi0), groups)(self.filter.apply(flux_phi0)[: -self.quiet])[0]
+
     def checked(self, flux_phi0: Vector, samples: Samples) -> Pulse:
         """The waveform with its error on samples that nothing was optimised on."""
-        played = self.filter.apply(flux_phi0)[: -self.quiet]
-        return Pulse(flux_phi0, self._objective(len(flux_phi0), samples.held_out)(played)[0])
+        return Pulse(flux_phi0, self._error(flux_phi0, samples.held_out))
+
+    def lasting(self, pool: list[Pulse]) -> list[Pulse]:
+        """Of waveforms that are about equally good on average, those that the drift spoils least, if any stand out."""
+        rivals = [pulse for pulse in pool if pulse.error < _RIVAL * pool[0].error]
+        fresh = [self._error(pulse.flux_phi0, [self._still]) for pulse in rivals]
+        tiers = ([p for p, error in zip(rivals, fresh, strict=True) if p.error < most * error] for most in _GROWTHS)
+        return next(filter(None, tiers), pool)
 
     def polish(self, flux_phi0: Vector, samples: Samples, steps: int) -> Pulse:
         """Optimise over the belief, and on more samples if the first few turn out to be too few."""
