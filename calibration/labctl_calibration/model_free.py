@@ -58,11 +58,11 @@ def _circuits(name: GateName) -> list[list[Operation]]:
     ]
 
 
-def _misses(context: Context, state: LabState, gates: Sequence[Gate], shots: int) -> Floats:
+def _misses(context: Context, state: LabState, gates: Sequence[Gate]) -> Floats:
     """For each gate, the share of shots that did not return to 00."""
     circuits = _circuits(gates[0].gate)
-    programs = [compile_circuit(state, {g.gate: g}, one, shots, whole_layers=True) for g in gates for one in circuits]
-    return np.asarray(1 - context.count(state, programs)[:, 0].reshape(len(gates), -1).mean(1) / shots)
+    programs = [compile_circuit(state, {g.gate: g}, one, _SHOTS, whole_layers=True) for g in gates for one in circuits]
+    return np.asarray(1 - context.count(state, programs)[:, 0].reshape(len(gates), -1).mean(1) / _SHOTS)
 
 
 def _spsa(cost: Cost, batches: int, rng: np.random.Generator) -> Floats:
@@ -93,18 +93,16 @@ def _cma(cost: Cost, batches: int, rng: np.random.Generator) -> Floats:
 
 
 def refine(context: Context, state: LabState, name: GateName, method: Method, batches: int) -> LabState:
-    """The new gate replaces the old one only if it measures better. Its error is then benchmarked."""
+    """Both gates are benchmarked, and the new one replaces the old only if it is clearly better."""
     context.say(f"Turning the gate's knobs with {method.upper()}")
     old = state.gate(name)
 
     def cost(settings: Sequence[Floats]) -> Floats:
-        return _misses(context, state, [turned(old.gate, knobs) for knobs in settings], _SHOTS)
+        return _misses(context, state, [turned(old.gate, knobs) for knobs in settings])
 
     gate = turned(old.gate, (_spsa if method == "spsa" else _cma)(cost, batches, context.rng))
-    before, after = _misses(context, state, [old.gate, gate], 10 * _SHOTS)
-    if after >= before:
-        return state
-    measured = verify(context, state, gate, _VERIFY_SHOTS)
-    return state.with_gate(
-        StoredGate(gate=gate, made_by=method, predicted_error=measured.error.value, measured=measured)
-    )
+    # The cost has errors of the single-qubit layers in it too, which the knobs can learn to cancel. Benchmarks do not.
+    before, after = (verify(context, state, one, _VERIFY_SHOTS) for one in (old.gate, gate))
+    if after.error.high >= before.error.value:
+        return state.with_gate(old.replace(predicted_error=before.error.value, measured=before))
+    return state.with_gate(StoredGate(gate=gate, made_by=method, predicted_error=after.error.value, measured=after))
