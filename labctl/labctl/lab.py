@@ -11,14 +11,14 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from labctl import results, simulated_lab
+from labctl.deploying import Playable, Waveform, deployment
 from labctl.folder import DATABASE, DEFAULT_LAB, LabFolder, PathName
 from labctl.gate_files import write_gate
 from labctl.inputs import ChipValues, changed_chip, check_choice, check_range, design_chip, read_text, refusing
 from labctl.job import Job
-from labctl.policies import PolicyName, check_duration, checked_drift, policy_for, starts_for, task_for
+from labctl.policies import check_duration, checked_drift, policy_for, starts_for, task_for
 from labctl.progress import showing
 from labctl_calibration import circuits, identify, model_free, verify
-from labctl_calibration.deploy import deploy
 from labctl_calibration.learning import sharpened
 from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState
@@ -103,12 +103,18 @@ class Lab(LabFolder):
             return results.Calibrated(**dict(job.calibrated_step("calibrate", sharpened).calibrated), **job.spent())
 
     def deploy(
-        self, policy: PolicyName = "ibis", gate: GateName = "sqrt_iswap", duration_ns: float | None = None
+        self,
+        policy: Playable = "ibis",
+        gate: GateName = "sqrt_iswap",
+        duration_ns: float | None = None,
+        *,
+        waveform: Waveform | None = None,
     ) -> results.MadeGate:
-        """Calibrate, play the policy's waveform and measure its Z phases. The default duration has the least error."""
+        """Calibrate, play a policy's waveform and measure its Z phases. The default duration has the least error."""
         with self._job() as job:
-            ibis = policy_for(task_for(job.state.drift, gate, duration_ns, policy), job.progress)
-            job.calibrated_step("deploy", lambda context, state: LabState.with_gate(*deploy(context, state, ibis)))
+            job.calibrated_step(
+                "deploy", deployment(job.state.drift, policy, gate, duration_ns, waveform, job.progress)
+            )
             return results.MadeGate(**job.made(gate))
 
     def identify(self) -> results.Identified:

@@ -1,0 +1,5 @@
+"""Commands that fit and show data."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,62 @@
+"""What the commands share: their options, the lab that they open, and how they print."""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import labctl
+from labctl.folder import DEFAULT_LAB
+from labctl_data.errors import BadInput
+
+if TYPE_CHECKING:
+    from labctl.lab import Lab
+
+LabDir = Annotated[Path, Option("--lab", metavar="DIR", help="The lab's folder. Only ./lab is created unasked.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+Device = Annotated[str, Option(help="jackal, simplified or rwa.")]
+ChipFile = Annotated[Path | None, Option(metavar="FILE", help="Design values, as JSON.")]
+TruthFile = Annotated[Path | None, Option(metavar="FILE", help="What the chip really is, as JSON.")]
+Drift = Annotated[str, Option(help="How far the chip may be from its design: none, seen, hidden or rough.")]
+Gate = Annotated[str, Option(help="sqrt_iswap, iswap or cz.")]
+LastGate = Annotated[str | None, Option(help="sqrt_iswap, iswap or cz. By default the gate made last.")]
+Policy = Annotated[str, Option(help="ibis, hippogriff, gecko or robust, a file from train, or module:object.")]
+Duration = Annotated[float | None, Option(metavar="NS", help="By default the one with the lowest total error.")]
+Hold = Annotated[float, Option(metavar="HOURS", help="How much drift the gate should withstand.")]
+
+
+def unchecked(value: object) -> Any:
+    """A word from the command line, which the Python API checks against its choices."""
+    return value
+
+
+def emit(result: Any, as_json: bool) -> None:
+    data = result.model_dump(mode="json") if hasattr(result, "model_dump") else dataclasses.asdict(result)
+    if as_json:
+        print(json.dumps(data))
+    else:
+        from labctl.display import show  # rich is slow to import
+
+        show(data)
+
+
+@contextlib.contextmanager
+def opened_lab(path: Path) -> Iterator["Lab"]:
+    """The lab. The default one is created if it is missing, and taken away again if the input was bad."""
+    if path != DEFAULT_LAB or path.exists():
+        yield labctl.Lab(path)
+        return
+    lab = labctl.Lab.init(path)
+    try:
+        yield lab
+    except BadInput:
+        if not lab.ledger().total_batches:
+            shutil.rmtree(path)
+        raise
+    print(f"Created a simulated lab in ./{path}", file=sys.stderr)
