@@ -1,0 +1,1 @@
+"""Curve fits on plain arrays. Bring-up and `labctl fit` share them."""

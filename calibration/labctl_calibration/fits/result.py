@@ -1,0 +1,49 @@
+"""What a fit returns: its values, and the curves that let a reader judge them."""
+
+from labctl_data.errors import JobFailed
+from labctl_models.belief import Estimate
+from labctl_models.records import Floats, Record
+
+
+class Refused(JobFailed):
+    """The data do not show what the fit looks for, or contradict its model."""
+
+
+class Curve(Record):
+    """Measured points, and the model at the same places. Labels carry their units."""
+
+    title: str
+    x_label: str
+    y_label: str
+    x: Floats
+    y: Floats
+    fitted: Floats | None = None
+
+
+class Image(Record):
+    """A measured map. `z` has a row for each `y`, and a column for each `x`."""
+
+    title: str
+    x_label: str
+    y_label: str
+    z_label: str
+    x: Floats
+    y: Floats
+    z: Floats
+    fitted: Floats | None = None
+
+
+class Scatter(Record):
+    """Single shots in the IQ plane, as rows of I and Q, for each prepared level."""
+
+    title: str
+    points: tuple[Floats, ...]
+    centres: Floats
+
+
+class Fit(Record):
+    """`values` are named with their units."""
+
+    values: dict[str, Estimate]
+    views: tuple[Curve | Image | Scatter, ...] = ()
+    notes: tuple[str, ...] = ()
