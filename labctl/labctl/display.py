@@ -10,7 +10,7 @@ from rich.text import Text
 
 _UNITS = {"_ghz": "GHz", "_khz": "kHz", "_ns": "ns", "_us": "µs", "_s": "s", "_phi0": "Φ0"}
 _DIGITS = {"GHz": ".6f", "Φ0": ".5f"}
-_LEFT_OUT = ("gate_real", "gate_imag", "by_routine", "changes")
+_LEFT_OUT = ("gate_real", "gate_imag", "by_routine", "changes", "first_batch")
 
 
 def _split(key: str) -> tuple[str, str]:

@@ -9,13 +9,15 @@ from labctl_models.records import Record
 
 
 class Spent(Record):
-    """What one command cost, and what it changed."""
+    """What one command cost, and what it changed. Its batches are in `lab`, numbered from `first_batch`."""
 
     shots: int
     batches: int
     device_time_s: float
     by_routine: dict[str, Cost]
     changes: Changes = {}  # noqa: RUF012 (pydantic copies it)
+    lab: str | None = None
+    first_batch: int | None = None
 
 
 class Calibrated(Spent, Calibration):

@@ -21,7 +21,7 @@ class Curve(Record):
 
 
 class Image(Record):
-    """A measured map. `z` has a row for each `y`, and a column for each `x`."""
+    """A measured map. `z` has a row for each `y`, and a column for each `x`. `path` has rows of x and y on it."""
 
     title: str
     x_label: str
@@ -31,6 +31,7 @@ class Image(Record):
     y: Floats
     z: Floats
     fitted: Floats | None = None
+    path: Floats | None = None
 
 
 class Scatter(Record):
@@ -42,8 +43,9 @@ class Scatter(Record):
 
 
 class Fit(Record):
-    """`values` are named with their units."""
+    """`values` are named with their units. `aliases_hz` are other frequencies that would give the same points."""
 
     values: dict[str, Estimate]
     views: tuple[Curve | Image | Scatter, ...] = ()
     notes: tuple[str, ...] = ()
+    aliases_hz: tuple[float, ...] = ()

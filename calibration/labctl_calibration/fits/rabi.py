@@ -1,0 +1,71 @@
+"""Rabi oscillations against the drive's amplitude."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize
+
+from labctl_calibration.fits import tones
+from labctl_calibration.fits.least_squares import Array, check_points, linear, solve
+from labctl_calibration.fits.projection import project, signal_label
+from labctl_calibration.fits.result import Curve, Fit, Refused
+
+_REACH = 1.2
+"""How far beyond the sweep's end the π amplitude may lie."""
+
+
+def _turns(u: Array | float, turns: float, square: float = 0.0, cube: float = 0.0, **_: float) -> Array:
+    """At `u` times the largest amplitude. An amplifier that compresses makes them lag."""
+    return np.asarray(u * (turns + u * (square + u * cube)))
+
+
+def _rabi(u: Array, start: float, height: float, fade: float = 0.0, drift: float = 0.0, **turning: float) -> Array:
+    return np.asarray(start + drift * u + height * (1 - np.exp(-fade * u) * np.cos(2 * np.pi * _turns(u, **turning))))
+
+
+def _start(u: Array, y: Array, turns: float, square: float = 0.0) -> tuple[float, dict[str, float]]:
+    cost, (start, height) = linear(y, 1.0, 1 - np.cos(2 * np.pi * _turns(u, turns, square)))
+    return cost, {"start": start, "height": height, "turns": turns} | ({"square": square} if square else {})
+
+
+def _half_turn(best: Mapping[str, float]) -> float:
+    def short(u: float) -> float:
+        return abs(float(_turns(u, **best))) - 0.5
+
+    end = min(_REACH, 1 / abs(best["turns"]))
+    if short(end) < 0:
+        raise Refused("the sweep ends before the first π rotation; sweep to a larger amplitude")
+    return float(optimize.brentq(short, 0, end, xtol=1e-15))
+
+
+def fit_rabi(amplitude: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None = None) -> Fit:
+    """`pi_amplitude`, the first at which the qubit is turned by π, and `period`, the mean over the sweep.
+
+    Both are in the unit of `amplitude`. No drive means no rotation, so the signal may move either way from there.
+    """
+    amplitude, y = np.asarray(amplitude, float), project(signal)
+    check_points(amplitude, y, 3)
+    largest = np.abs(amplitude).max()
+    u = np.abs(amplitude) / largest
+    tone = tones.strongest(amplitude / largest, y)
+    tries = [turns for turns in (*(tone + np.linspace(-0.4, 0.4, 9)), 0.3, 0.5, 0.75, 1.0) if turns > 0.1]
+    found = solve(_rabi, u, y, min((_start(u, y, turns) for turns in tries), key=lambda one: one[0])[1], noise=noise)
+    lagging = [_start(u, y, tone + lag + shift, -lag) for lag in (0.3, 0.6, 1, 1.5, 2) for shift in (-0.2, 0, 0.2)]
+    for extra in ({"square": 0.0}, {"fade": 0.0}, {"square": 0.0, "cube": 0.0}, {"drift": 0.0}):
+        if len(np.unique(u)) >= 2 * len(extra | found.best) and tone > 0.8:
+            starts = [extra | found.best]
+            if "square" in extra and len(starts[0]) == 4 and found.patterned:
+                starts.append(min(lagging, key=lambda one: one[0])[1])
+            richer = solve(_rabi, u, y, *starts, noise=noise)
+            found = richer if richer.improves_on(found) else found
+    pi_amplitude = found.checked("Rabi oscillation").derived(lambda best: largest * _half_turn(best))
+    if pi_amplitude.value < 5 * pi_amplitude.sigma:
+        raise Refused("the data leave the π amplitude open; sweep over a whole period, from zero")
+    first = u.min()
+    period = found.derived(lambda best: largest * (1 - first) / abs(float(_turns(1, **best) - _turns(first, **best))))
+    bent = "square" in found.best
+    notes = ["The rotation is not proportional to the amplitude, so the π amplitude is not half the period."] * bent
+    labels = {"title": "Rabi oscillation", "x_label": "amplitude", "y_label": signal_label(signal)}
+    curve = Curve(**labels, x=amplitude, y=y, fitted=found.fitted)
+    return Fit(values={"pi_amplitude": pi_amplitude, "period": period}, views=(curve,), notes=tuple(notes))

@@ -1,0 +1,103 @@
+"""Ramsey fringes: their frequency as it is sampled, its aliases, and T2*."""
+
+import functools
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from labctl_calibration.fits import tones
+from labctl_calibration.fits.least_squares import Array, Solution, check_points, linear, solve
+from labctl_calibration.fits.projection import project, signal_label
+from labctl_calibration.fits.result import Curve, Fit, Refused
+from labctl_models.belief import Estimate
+
+_DECAYS_IN_SWEEP = (0.3, 3, 15, 75)
+_SLOW_TURNS = (0.3, 0.6, 1.0, 1.4)
+"""Below two turns in the sweep, a spectrum's peak is a poor guide."""
+
+
+def _fringe(
+    t: Array, hz: float, rate: float, a: float, b: float, x0: float, y0: float | None = None, *, bend: float | None
+) -> Array:
+    """Both quadratures if `y0` is given. `bend` is None for an exponential envelope, else the first delay."""
+    envelope = np.exp(-rate * t if bend is None else -(rate**2) * t * (t + 2 * bend))
+    angle = 2 * np.pi * hz * t
+    if y0 is None:
+        return np.asarray(x0 + envelope * np.hypot(a, b) * np.cos(angle + np.arctan2(b, a)))
+    return np.asarray(complex(x0, y0) + envelope * complex(a, b) * np.exp(1j * angle))
+
+
+def _start(t: Array, y: Array, hz: float, rate: float) -> tuple[float, dict[str, float]]:
+    wave = np.exp((2j * np.pi * hz - rate) * t)
+    if np.iscomplexobj(y):
+        cost, (size, centre) = linear(y, wave, 1.0)
+        return cost, {"hz": hz, "rate": rate, "a": size.real, "b": size.imag, "x0": centre.real, "y0": centre.imag}
+    cost, (a, b, x0) = linear(y, wave.real, -wave.imag, 1.0)
+    return cost, {"hz": hz, "rate": rate, "a": a, "b": b, "x0": x0}
+
+
+def _solved(delay_s: Array, y: Array, noise: ArrayLike | None) -> tuple[Solution, bool]:
+    """The fit, and whether its envelope is Gaussian, as slow noise makes it."""
+    t, span = delay_s - delay_s.min(), np.ptp(delay_s)
+    tries = [(tones.strongest(t, y, decays / span), decays / span) for decays in _DECAYS_IN_SWEEP]
+    tries += [(sign * turns / span, 1 / span) for turns in _SLOW_TURNS for sign in (1, -1)[: 1 + np.iscomplexobj(y)]]
+    ranked = sorted((_start(t, y, hz, rate) for hz, rate in tries), key=lambda one: one[0])
+    starts = [start for _, start in ranked[: 3 if len(t) < 10_000 else 1]]
+    plain = solve(functools.partial(_fringe, bend=None), t, y, *starts, noise=noise)
+    if plain.best["rate"] * span < 0.3 or not plain.patterned:
+        return plain, False
+    gaussian = solve(functools.partial(_fringe, bend=delay_s.min()), t, y, plain.best, noise=noise)
+    return (gaussian, True) if gaussian.squares < plain.squares / 2 else (plain, False)
+
+
+def _t2_s(rate: Estimate) -> tuple[Estimate, list[str]]:
+    least_s = 1 / (max(rate.value, 0) + 2 * rate.sigma)
+    time_s = 1 / max(rate.value, rate.sigma)
+    notes = [f"The fringe hardly decays in this sweep: the data say only that T2* is above {least_s:.3g} s."]
+    return Estimate(value=time_s, sigma=rate.sigma * time_s**2), notes * (rate.value < 2 * rate.sigma)
+
+
+def fit_ramsey(
+    delay_s: ArrayLike,
+    signal: ArrayLike,
+    quadrature: ArrayLike | None = None,
+    *,
+    near_hz: float | None = None,
+    noise: ArrayLike | None = None,
+) -> Fit:
+    """`fringe_hz`, as it is sampled, and `t2_s`. `aliases_hz` lists the other fringes that give the same points.
+
+    With the second `quadrature`, the fringe has a sign: it is positive if the signal goes as cos(2π f t) and the
+    quadrature as sin(2π f t). With `near_hz`, the fringe that was programmed, `unfolded_hz` is the alias closest to it.
+    """
+    delay_s, signed = np.asarray(delay_s, float), quadrature is not None
+    parts = project(np.array([signal, quadrature] if signed else [signal]))
+    y = parts[0] + 1j * parts[1] if signed else parts[0]
+    check_points(delay_s, y, 5 + signed)
+    found, gaussian = _solved(delay_s, y, noise)
+    fringe, rate = found.checked("fringe")["hz"], found["rate"]
+    rate = rate.replace(value=abs(rate.value)) if gaussian else rate
+    step_s, regular = tones.sampling(delay_s)
+    hz = fringe.value - regular * round(fringe.value * step_s) / step_s
+    hz, seen_s = hz if signed else abs(hz), 1 / max(rate.value / 3, 1 / np.ptp(delay_s))
+    if not signed and (hz * seen_s < 0.4 or hz < 4 * fringe.sigma):
+        raise Refused("the data show less than half a turn of a fringe; detune the drive more, or measure for longer")
+    if rate.value < -max(4 * rate.sigma, 0.3 / np.ptp(delay_s)):
+        raise Refused("the fringe grows with the delay, which a Ramsey fringe cannot")
+
+    t2_s, notes = _t2_s(rate)
+    values = {"fringe_hz": fringe.replace(value=hz), "t2_s": t2_s}
+    notes += ["The envelope is Gaussian, and T2* is the delay at which it falls to 1/e."] * gaussian
+    near = (near_hz or 0.0) if signed else abs(near_hz or 0.0)
+    alike = tones.aliases(hz, step_s, signed, near) if regular else [hz]
+    if near_hz is not None:
+        values["unfolded_hz"] = fringe.replace(value=alike[0])
+    if others := tuple(sorted((one for one in alike if abs(one - hz) * step_s > 1e-6), key=abs)):
+        listed = ", ".join(f"{one / 1e6:.6g}" for one in others)
+        notes.append(f"At steps of {step_s * 1e9:.6g} ns, the aliases at {listed} MHz give the same points.")
+    titles = ("Ramsey fringe, X", "Ramsey fringe, Y") if signed else ("Ramsey fringe",)
+    curves = [
+        Curve(title=title, x_label="delay (s)", y_label=signal_label(signal), x=delay_s, y=part, fitted=fitted)
+        for title, part, fitted in zip(titles, parts, (found.fitted.real, found.fitted.imag), strict=False)
+    ]
+    return Fit(values=values, views=tuple(curves), notes=tuple(notes), aliases_hz=others)
