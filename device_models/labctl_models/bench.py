@@ -1,4 +1,4 @@
-"""What surrounds the chip: the drive lines, the qubits' temperature and the readout."""
+"""What a lab knows of the chip's surroundings: the drive lines, the qubits' temperature and the readout."""
 
 import functools
 from typing import Annotated
@@ -7,6 +7,7 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
+from labctl_models.feedline import Feedline
 from labctl_models.program import ReadoutPulse
 from labctl_models.records import Record
 
@@ -17,22 +18,13 @@ OUTCOMES = 9
 
 
 class Clouds(Record):
-    """One qubit's round Gaussian IQ clouds for levels 0, 1 and 2, at the default readout pulse.
+    """One qubit's round Gaussian IQ clouds for levels 0, 1 and 2, at the lab's readout pulse."""
 
-    The defaults confuse levels 0 and 1 in 2 % of shots, and misread level 2 in 5 %.
-    """
-
-    centres_v: tuple[Point, Point, Point] = ((-2.054e-3, 1e-3), (2.054e-3, 1e-3), (3.699e-3, 3.849e-3))
-    sigma_v: float = pydantic.Field(1e-3, gt=0)
+    centres_v: tuple[Point, Point, Point]
+    sigma_v: float = pydantic.Field(gt=0)
 
     def centres(self) -> NDArray[np.complex128]:
         return np.array([complex(*point) for point in self.centres_v])
-
-    def draw(self, levels: NDArray[np.int64], pulse: ReadoutPulse, rng: np.random.Generator) -> NDArray[np.complex128]:
-        """The signal grows with the pulse's amplitude, and the noise falls with its length."""
-        usual = ReadoutPulse(start_ns=0)
-        noise = self.sigma_v * (usual.duration_ns / pulse.duration_ns) ** 0.5 * rng.normal(size=(len(levels), 2))
-        return np.asarray(self.centres()[levels] * pulse.amplitude / usual.amplitude + noise @ [1, 1j])
 
     def classify(self, iq_v: NDArray[np.complex128]) -> NDArray[np.int64]:
         return np.asarray(np.abs(iq_v[..., None] - self.centres()).argmin(-1))
@@ -48,12 +40,23 @@ def _confusion(clouds: Clouds) -> NDArray[np.float64]:
     return np.asarray(np.array([np.bincount(levels, weights, 3) for levels in read]) / weights.sum())
 
 
+def clouds_of(feedline: Feedline, pulse: ReadoutPulse) -> tuple[Clouds, Clouds]:
+    points = feedline.points_v(pulse)
+    first, second = (
+        Clouds(centres_v=tuple((z.real, z.imag) for z in centres), sigma_v=feedline.sigma_v(pulse))
+        for centres in (points[::3, 0], points[:3, 1])
+    )
+    return first, second
+
+
 class Bench(Record):
     """`rabi_ghz` is each qubit's Rabi frequency at full drive."""
 
     rabi_ghz: tuple[Rabi, Rabi] = (0.1, 0.1)
     thermal_population: float = pydantic.Field(0.005, ge=0, lt=0.5)
-    clouds: tuple[Clouds, Clouds] = (Clouds(), Clouds())
+    clouds: tuple[Clouds, Clouds] = pydantic.Field(
+        default_factory=lambda: clouds_of(Feedline(), ReadoutPulse(start_ns=0))
+    )
 
     def confusion(self) -> NDArray[np.float64]:
         """The chance of each read outcome (column) for each true one (row)."""

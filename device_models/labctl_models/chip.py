@@ -54,6 +54,9 @@ class Chip:
     t2_q1_us: Real = 103.0
     t2_q2_us: Real = 16.0
     t2_coupler_us: Real = 6.0
+    skew_rad: Real = 0.0
+    """The phase that the cables add to qubit 2's drive, against qubit 1's and the flux. It is in no chip file."""
+
     levels: int = 3
     model: Model = "jackal"
     ring_ns: int = dataclasses.field(init=False, repr=False, compare=False)
@@ -93,7 +96,7 @@ class Chip:
 
     def values(self) -> dict[str, float]:
         """One chip's numbers, under the keys of a chip file."""
-        return {key: float(getattr(self, key)) for key in NUMBERS} | {"levels": self.levels}
+        return {key: float(getattr(self, key)) for key in NUMBERS if key in LIMITS} | {"levels": self.levels}
 
     def updated(self, values: Mapping[str, Any]) -> Chip:
         """This chip with the values of a chip file. Raises ValueError, naming the key, on anything unphysical."""

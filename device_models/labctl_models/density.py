@@ -41,6 +41,7 @@ class Rest(NamedTuple):
     to_dressed: list[Array]
     rates: tuple[Array, Array]
     qubit_levels: Array
+    skew_rad: Array
 
 
 def at_rest(chip: Chip, excitations: int) -> Rest:
@@ -52,7 +53,7 @@ def at_rest(chip: Chip, excitations: int) -> Rest:
     basis = _basis(excitations)
     ladders = np.array([[basis.index(state) for n in range(3) for state in [(n, 0, 0), (0, n, 0)]]]).reshape(3, 2).T
     vectors = [spectrum.vectors + 0j for spectrum in spectra]
-    return Rest(energies, vectors, [v.T for v in vectors], rates, energies[ladders])
+    return Rest(energies, vectors, [v.T for v in vectors], rates, energies[ladders], chip.skew_rad)
 
 
 def thermal(population: float, excitations: int) -> NDArray[np.complex128]:
@@ -135,7 +136,8 @@ def pulse_map(rest: Rest, qubit: Array, frequency_ghz: Array, steps: Array) -> A
     turn = jnp.exp(-1j * detunings / _DRIVE_STEPS_PER_NS)
     whole = jax.lax.scan(lambda u, one: (times(one, turn[:, None] * u), None), steps[0], steps[1:])[0]
     undo = jnp.exp(0.5j * detunings * (len(steps) - 1) / _DRIVE_STEPS_PER_NS)
-    return undo[:, None] * whole * undo
+    skew = jnp.exp(1j * qubit * rest.skew_rad * np.arange(3))
+    return (skew * undo)[:, None] * whole * undo / skew
 
 
 def _phased(maps: tuple[Array, Array], phases_rad: Array) -> list[Array]:

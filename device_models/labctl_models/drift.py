@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl_models.chip import MODES, Chip
+from labctl_models.chip import MODES, NUMBERS, Chip
 from labctl_models.forward import repeated
 from labctl_models.hamiltonian import idle_slope_ghz_per_phi0
 from labctl_models.records import Record, StoredChip
@@ -80,7 +80,7 @@ class Drift(Record):
 
     def chip(self, point: NDArray[np.float64]) -> Chip:
         batch = self.chips(point[None])
-        return batch.replace(**{key: float(getattr(batch, key)[0]) for key in self.design.values() if key != "levels"})
+        return batch.replace(**{key: float(getattr(batch, key)[0]) for key in NUMBERS})
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
         """Points drawn evenly from the box. The preset `none` has only the design."""

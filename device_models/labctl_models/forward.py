@@ -110,7 +110,7 @@ class _Player:
         return tuple(self._pulse(pulse) if pulse else self.no_pulse for pulse in kick.pulses), np.array(phases)
 
     def _pulse(self, pulse: DrivePulse) -> Any:
-        shape = (pulse.qubit, pulse.duration_ns, pulse.amplitude, pulse.drag_ns, pulse.frequency_ghz)
+        shape = (pulse.qubit, pulse.frequency_ghz, pulse.shape)
         if shape not in self.maps:
             steps = _drive_steps((self.bench.rabi_ghz[pulse.qubit - 1] * pulse.envelope()).tobytes())
             self.maps[shape] = _pulse_map(self.rest, pulse.qubit - 1, pulse.frequency_ghz, steps)

@@ -1,12 +1,14 @@
 """Pulse-level programs: all that a routine can ask a device to play. Times count from the start of each shot."""
 
 import itertools
+from collections.abc import Hashable
 from typing import Literal, Self
 
 import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
+from labctl_models.chip import TAU
 from labctl_models.predistortion import Filter
 from labctl_models.records import Record
 
@@ -38,6 +40,38 @@ class DrivePulse(Record):
         slope = np.pi / self.duration_ns * np.sin(angle)
         return np.asarray(self.amplitude * ((1 - np.cos(angle)) / 2 + 1j * self.drag_ns * slope))
 
+    @property
+    def shape(self) -> Hashable:
+        """Equal for pulses whose envelopes are equal."""
+        return self.duration_ns, self.amplitude, self.drag_ns
+
+    @property
+    def peak(self) -> float:
+        """The largest that the envelope gets, between its samples too."""
+        drag = (np.pi * self.drag_ns / self.duration_ns) ** 2
+        return abs(self.amplitude) * (1.0 if drag <= 0.5 else float(2 * drag / (4 * drag - 1) ** 0.5))
+
+    def delayed(self, delay_ns: int) -> Self:
+        """The same signal, carrier and all, so much later."""
+        phase_rad = self.phase_rad + TAU * (self.frequency_ghz * delay_ns % 1)
+        return self.replace(start_ns=self.start_ns + delay_ns, phase_rad=phase_rad)
+
+
+class SampledPulse(DrivePulse):
+    """Any envelope, as the bytes of its complex samples. Only simulators make these, of what reaches the chip."""
+
+    duration_ns: int = pydantic.Field(ge=2, multiple_of=2)
+    amplitude: float = 1.0
+    drag_ns: float = 0.0
+    samples: bytes
+
+    def envelope(self) -> NDArray[np.complex128]:
+        return np.frombuffer(self.samples, complex)
+
+    @property
+    def shape(self) -> Hashable:
+        return self.samples
+
 
 class FluxPulse(Record):
     """A waveform on the coupler's line, played `repeats` times with `gap_ns` between them."""
@@ -54,11 +88,22 @@ class FluxPulse(Record):
 
 
 class ReadoutPulse(Record):
-    """Both qubits' readout tones. They end the shot."""
+    """A square tone for each qubit's resonator, on one feedline. They end the shot.
+
+    Each is amplitude · cos(2π frequency t), with t from the pulse's start. What comes back is multiplied by
+    exp(-2πi frequency t), with that same t, and averaged over a window of the same length, `window_delay_ns` later.
+    """
 
     start_ns: int = pydantic.Field(ge=0)
-    duration_ns: int = pydantic.Field(1000, gt=0)
-    amplitude: float = pydantic.Field(0.5, gt=0)
+    duration_ns: int = pydantic.Field(1000, gt=0, le=8000, multiple_of=4)
+    frequencies_ghz: tuple[float, float] = (7.10, 7.25)
+    amplitudes: tuple[pydantic.NonNegativeFloat, pydantic.NonNegativeFloat] = (0.25, 0.25)
+    window_delay_ns: int = pydantic.Field(200, ge=0, le=2000)
+
+    @property
+    def end_ns(self) -> int:
+        """When the window closes."""
+        return self.start_ns + self.window_delay_ns + self.duration_ns
 
 
 class Program(Record):
@@ -82,6 +127,16 @@ class Program(Record):
             if spans and max(spans)[1] > self.readout.start_ns:
                 raise ValueError("a pulse lasts beyond the start of the readout")
         return self
+
+    def with_flux_delayed(self, delay_ns: int) -> Self:
+        """The flux so much later than the drives. A negative delay makes the drives later instead."""
+        if not (delay_ns and self.flux):
+            return self
+        return self.replace(
+            drives=tuple(pulse.delayed(max(0, -delay_ns)) for pulse in self.drives),
+            flux=tuple(pulse.replace(start_ns=pulse.start_ns + max(0, delay_ns)) for pulse in self.flux),
+            readout=self.readout.replace(start_ns=self.readout.start_ns + abs(delay_ns)),
+        )
 
     def flux_spans_ns(self) -> list[tuple[int, int]]:
         return [span for pulse in self.flux for span in pulse.spans_ns(self.sample_rate_gsps)]

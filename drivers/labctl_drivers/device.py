@@ -1,6 +1,6 @@
 """What every back end offers, and all that a routine can see of one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -23,6 +23,12 @@ class Limits(Record):
     bias_phi0: float = 0.1
     program_ns: int = 200_000
     batch_shots: int = 10_000_000
+    drive_amplitudes: tuple[float, float] = (1.0, 1.0)
+    readout_amplitude: float = 0.5
+    """Of each tone: the two share one output."""
+
+    drive_band_ghz: tuple[float, float] = (2.0, 12.0)
+    readout_band_ghz: tuple[float, float] = (2.0, 12.0)
     shot_s: float = 300e-6
     batch_s: float = 1.0
 
@@ -35,10 +41,13 @@ class Limits(Record):
             raise BadInput("a batch needs at least one program")
         _within("the batch's number of shots", sum(program.shots for program in programs), self.batch_shots)
         for program in programs:
-            _within("a program's length in ns", program.readout.start_ns + program.readout.duration_ns, self.program_ns)
+            _within("a program's length in ns", program.readout.end_ns, self.program_ns)
             _within("the flux bias", abs(program.bias_phi0), self.bias_phi0)
-            _within("the readout amplitude", program.readout.amplitude, 1)
-            _within("a drive amplitude", max((np.abs(p.envelope()).max() for p in program.drives), default=0), 1)
+            _within("a readout amplitude", max(program.readout.amplitudes), self.readout_amplitude)
+            for pulse in program.drives:
+                _within("a drive amplitude", pulse.peak, self.drive_amplitudes[pulse.qubit - 1])
+            _in_band("a readout tone", program.readout.frequencies_ghz, self.readout_band_ghz)
+            _in_band("a drive pulse", {pulse.frequency_ghz for pulse in program.drives}, self.drive_band_ghz)
             if program.flux and program.sample_rate_gsps != self.sample_rate_gsps:
                 raise BadInput(f"the device plays {self.sample_rate_gsps} GS/s, not {program.sample_rate_gsps}")
             if program.flux:
@@ -50,9 +59,27 @@ def _within(name: str, value: float, limit: float) -> None:
         raise BadInput(f"{name} is {value:.7g}, and the device's limit is {limit:.7g}")
 
 
+def _in_band(name: str, frequencies_ghz: Iterable[float], band_ghz: tuple[float, float]) -> None:
+    low, high = band_ghz
+    for ghz in frequencies_ghz:
+        if not low <= ghz <= high:
+            raise BadInput(f"{name} is at {ghz:.6g} GHz, and the device reaches {low:.6g} to {high:.6g} GHz")
+
+
+class Sendable(Protocol):
+    def describe(self) -> str:
+        """Text for a person: the settings, the waveforms' sizes and the instruments' programs."""
+
+
 class Device(Protocol):
     @property
     def limits(self) -> Limits: ...
+
+    def compile(self, programs: Sequence[Program]) -> Sequence[Sendable]:
+        """What `run` would send, without sending it. Raises BadInput unless every program can be played."""
+
+    def prepare(self) -> None:
+        """Get ready to play, so that an instrument which cannot be reached costs no shots."""
 
     def run(self, programs: Sequence[Program]) -> list[Shots]:
         """Play one batch."""

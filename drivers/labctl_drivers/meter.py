@@ -10,7 +10,7 @@ import numpy as np
 from labctl_data import shots as raw
 from labctl_data.errors import JobFailed
 from labctl_data.ledger import Ledger
-from labctl_drivers.device import Device, Limits, Shots
+from labctl_drivers.device import Device, Limits, Sendable, Shots
 from labctl_models.program import Program
 
 
@@ -23,13 +23,21 @@ class Metered:
     _folder: Path
     routine: str
     on_batch: Callable[[int], None] = lambda shots: None
+    history_entry: Callable[[], int] = lambda: 0
 
     @property
     def limits(self) -> Limits:
         return self._device.limits
 
+    def compile(self, programs: Sequence[Program]) -> Sequence[Sendable]:
+        return self._device.compile(programs)
+
+    def prepare(self) -> None:
+        self._device.prepare()
+
     def run(self, programs: Sequence[Program]) -> list[Shots]:
-        self.limits.check(programs)
+        self.compile(programs)
+        self._device.prepare()
         shots = sum(program.shots for program in programs)
         batch = self._ledger.charge(self.routine, len(programs), shots, self.limits.duration_s(shots))
         started_s = self.now()
@@ -39,7 +47,7 @@ class Metered:
             raise JobFailed(f"the device returned missing or invalid shots for batch {batch}")
         played = [program.model_dump(mode="json") for program in programs]
         about = {"routine": self.routine, "started_s": started_s, "programs": played, "snapshot": self.snapshot()}
-        raw.save(self._folder, batch, results, about)
+        raw.save(self._folder, batch, results, about | {"history_entry": self.history_entry()})
         self.on_batch(shots)
         return results
 

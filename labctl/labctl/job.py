@@ -31,8 +31,11 @@ class Job:
         self.rng = np.random.default_rng(self.first_batch)
 
     def context(self, routine: str) -> Context:
-        metered = Metered(self.device, self.ledger, self.folder / "shots", routine, self.progress.spend)
+        metered = Metered(self.device, self.ledger, self.folder / "shots", routine, self.progress.spend, self._entry)
         return Context(metered, self.rng, self.progress.say, functools.partial(self._store, f"{routine} saw a jump"))
+
+    def _entry(self) -> int:
+        return self.history.entries(last=1)[0].id
 
     def _store(self, name: str, state: LabState) -> None:
         if (stored := state.model_dump_json()) != self.state.model_dump_json():
@@ -67,5 +70,5 @@ class Job:
             "replaced": old is None or old.gate.flux_phi0 != new.gate.flux_phi0,
             "duration_ns": new.gate.duration_ns,
             "predicted_error": new.predicted_error,
-            "stored_in": f"{self.folder / DATABASE}, history entry {self.history.entries(last=1)[0].id}",
+            "stored_in": f"{self.folder / DATABASE}, history entry {self._entry()}",
         }

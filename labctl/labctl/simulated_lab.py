@@ -6,7 +6,8 @@ from pathlib import Path
 from labctl.inputs import changed_chip, read_object, refusing
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
-from labctl_drivers.backends.simulated import SimulatedDevice, Simulation
+from labctl_drivers.backends.fridge import Simulation
+from labctl_drivers.backends.simulated import SimulatedDevice
 from labctl_models.chip import Chip
 
 FILES = _TRUTH, _SIMULATION = "truth.json", "simulator.json"

@@ -10,7 +10,8 @@ from labctl_calibration.state import LabState
 from labctl_data.database import Database
 from labctl_data.errors import BadInput, BudgetExceeded, JobFailed
 from labctl_data.ledger import Ledger
-from labctl_drivers.backends.simulated import SimulatedDevice, Simulation
+from labctl_drivers.backends.fridge import Simulation
+from labctl_drivers.backends.simulated import SimulatedDevice
 from labctl_drivers.meter import Metered
 from labctl_models import DESIGNS, JACKAL
 from labctl_models.bench import Bench

@@ -1,0 +1,1 @@
+"""Real instruments through QCoDeS. A rack is one subclass of `rack.Rack`; all else here is shared."""

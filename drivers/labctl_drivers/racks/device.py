@@ -1,0 +1,215 @@
+"""Any rack behind the `Device` protocol, with its outputs left safe whatever happens."""
+
+import collections
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from labctl_data.errors import BadInput, JobFailed
+from labctl_drivers.device import Limits, Sendable, Shots
+from labctl_drivers.racks import biases, interrupts
+from labctl_drivers.racks.instruments import Instruments, talking_to
+from labctl_drivers.racks.lowering import lower
+from labctl_drivers.racks.rack import Load
+from labctl_drivers.racks.splitting import Part, split
+from labctl_drivers.racks.station import StationFile
+from labctl_drivers.racks.wiring import MicrowaveLine, Wiring
+from labctl_models.program import Program
+
+_MARGIN_NS = 4000
+"""Of a shot's period, what is kept for the lines' delays and for the instruments to get ready."""
+
+
+class Run(NamedTuple):
+    """One upload, the bias that it is played at, and the shots of the batch that it holds."""
+
+    bias_v: float
+    parts: list[Part]
+    upload: Sendable
+
+    @property
+    def shots(self) -> int:
+        return sum(shots for _, shots in self.parts)
+
+    def describe(self) -> str:
+        about = f"{len(self.parts)} programs, {self.shots:,} shots, flux bias {self.bias_v:.5f} V"
+        return f"{about}\n{self.upload.describe()}"
+
+
+class Inspected(NamedTuple):
+    instrument: str
+    identity: str
+    options: str
+
+
+class RackDevice:
+    """Connects at the first batch. `marker` is a file that exists while outputs may be on, and outlives a hard kill.
+
+    `idle_phi0` gives the calibrated idle point, at which the flux is parked unless the wiring names another.
+    """
+
+    def __init__(self, station: StationFile, marker: Path, idle_phi0: Callable[[], float] = lambda: 0.0) -> None:
+        self._station, self._rack, self._marker, self._idle_phi0 = station, station.rack, marker, idle_phi0
+        self._wiring: Wiring = station.rack.wiring
+        self._instruments: Instruments | None = None
+        self._compiled: tuple[tuple[Program, ...], list[Run]] = (), []
+        self._signals, self._settings, self._trusted = contextlib.ExitStack(), dict[str, Any](), True
+        wiring, usual = self._wiring, Limits()
+        self.limits = usual.replace(
+            bias_phi0=min(usual.bias_phi0, wiring.flux.bias.limit_v / abs(wiring.flux.bias_volts_per_phi0)),
+            program_ns=min(usual.program_ns, 1000 * wiring.shot_period_us - _MARGIN_NS),
+            drive_amplitudes=tuple(line.max_amplitude for line in wiring.drives),
+            readout_amplitude=wiring.readout.max_amplitude / 2,
+            drive_band_ghz=self._band(wiring.drive_1),
+            readout_band_ghz=self._band(wiring.readout),
+            shot_s=1e-6 * wiring.shot_period_us,
+        )
+
+    def _band(self, line: MicrowaveLine) -> tuple[float, float]:
+        return line.lo_ghz - self._rack.bandwidth_ghz, line.lo_ghz + self._rack.bandwidth_ghz
+
+    def compile(self, programs: Sequence[Program]) -> list[Run]:
+        if not programs or self._compiled[0] != tuple(programs):  # the meter compiles before it charges
+            self.limits.check(programs)
+            pieces, loads = zip(*(self._rack.translate(lower(p, self._wiring)) for p in programs), strict=True)
+            groups: dict[tuple[float, Hashable], list[tuple[int, Load, int]]] = collections.defaultdict(list)
+            for index, (program, load) in enumerate(zip(programs, loads, strict=True)):
+                bias_v = program.bias_phi0 * self._wiring.flux.bias_volts_per_phi0
+                groups[bias_v, load.settings].append((index, load, program.shots))
+            runs = [
+                Run(bias_v, parts, self._rack.assemble([(pieces[index], shots) for index, shots in parts]))
+                for (bias_v, _), group in groups.items()
+                for parts in split(group, self._rack.capacity)
+            ]
+            self._compiled = tuple(programs), runs
+        return self._compiled[1]
+
+    def run(self, programs: Sequence[Program]) -> list[Shots]:
+        runs, instruments = self.compile(programs), self._ready()
+        found: list[list[Shots]] = [[] for _ in programs]
+        self._trusted = False  # until the batch ends, an answer may be left half read
+        for run in runs:
+            biases.ramp(instruments, self._wiring.flux.bias, run.bias_v)
+            timeout_s = 2 * run.shots * self.limits.shot_s + self._wiring.timeout_s
+            results = self._rack.play(instruments, run.upload, timeout_s)
+            if [result.shape for result in results] != [(shots, 2) for _, shots in run.parts]:
+                raise JobFailed(f"the {self._wiring.rack} rack returned fewer or more shots than it was to play")
+            for (index, _), result in zip(run.parts, results, strict=True):
+                found[index].append(result)
+        self._settings = self._rack.snapshot(instruments)
+        self._rack.silence(instruments)
+        self._trusted = True
+        return [np.concatenate(parts) for parts in found]
+
+    def prepare(self) -> None:
+        self._ready()
+
+    def _ready(self) -> Instruments:
+        """Connect, check the wiring, and bring up the static biases."""
+        if not self._trusted:
+            self._park()
+        if self._instruments is None:
+            instruments = self._station.connect()
+            try:
+                self._inspect(instruments)
+                self._marker.touch()
+            except BaseException:
+                instruments.close()
+                raise
+            self._instruments, self._trusted = instruments, False
+            self._rack.silence(instruments)
+            for bias in self._wiring.static_biases:
+                biases.ramp(instruments, bias, bias.volts)
+            self._trusted = True
+        return self._instruments
+
+    def _inspect(self, instruments: Instruments) -> tuple[dict[str, str], dict[str, float]]:
+        for failure in instruments.unreachable.values():
+            raise failure
+        options = self._rack.inspect(instruments)
+        return options, {bias.parameter: biases.read_v(instruments, bias) for bias in self._wiring.biases}
+
+    def check(self) -> tuple[list[Inspected], dict[str, float]]:
+        """Each instrument, and each DC bias in volts. Nothing is set."""
+        with contextlib.closing(self._station.connect(only_reading=True)) as instruments:
+            (options, volts), rows = self._inspect(instruments), []
+            for name in instruments.names:
+                with talking_to(name):
+                    words = instruments[name].IDN.get()
+                identity = " ".join(str(words[key]) for key in ("vendor", "model", "serial") if words.get(key))
+                rows.append(Inspected(name, identity, options.get(name, "")))
+        return rows, volts
+
+    def mend(self) -> bool:
+        """Park, if the marker says that the last holder could not. Returns whether it had to."""
+        if needed := self._marker.exists():
+            self._park()
+        return needed
+
+    def off(self) -> dict[str, float]:
+        """Pulses and RF off, and every DC bias ramped to zero. Returns the biases as read afterwards."""
+        return self._settle([0.0] * len(self._wiring.biases))
+
+    def _park(self) -> None:
+        flux = self._wiring.flux
+        park_v = flux.bias_volts_per_phi0 * (self._idle_phi0() if flux.bias.park_phi0 is None else flux.bias.park_phi0)
+        park_v = float(np.clip(park_v, -flux.bias.limit_v, flux.bias.limit_v))
+        self._settle([park_v, *(bias.volts for bias in self._wiring.static_biases)])
+
+    def _settle(self, targets_v: Sequence[float]) -> dict[str, float]:
+        """Do all that can be done, over a fresh connection if the present one is in doubt or fails."""
+        with interrupts.deferred():
+            held, self._instruments, trusted, self._trusted = self._instruments, None, self._trusted, True
+            if held is not None:
+                with contextlib.closing(held), contextlib.suppress(JobFailed):
+                    if trusted:
+                        return self._settle_over(held, targets_v)
+            with contextlib.closing(self._station.connect(only_reading=True)) as instruments:
+                return self._settle_over(instruments, targets_v)
+
+    def _settle_over(self, instruments: Instruments, targets_v: Sequence[float]) -> dict[str, float]:
+        pairs, failures = zip(self._wiring.biases, targets_v, strict=True), []
+        ramps = [functools.partial(biases.ramp, instruments, bias, volts) for bias, volts in pairs]
+        for step in (functools.partial(self._rack.silence, instruments), *ramps):
+            try:
+                step()
+            except (BadInput, JobFailed) as failure:
+                failures.append(str(failure))
+        if failures:
+            raise JobFailed(f"the outputs may still be on, and the next command will try again ({failures[0]})")
+        self._marker.unlink(missing_ok=True)
+        return {bias.parameter: biases.read_v(instruments, bias) for bias in self._wiring.biases}
+
+    def now(self) -> float:
+        return time.time()
+
+    def wait(self, seconds: float) -> None:
+        """Park and free the instruments meanwhile."""
+        end_s = time.monotonic() + seconds
+        if self._instruments is not None:
+            self._park()
+        time.sleep(max(0.0, end_s - time.monotonic()))
+
+    def snapshot(self) -> dict[str, Any]:
+        """The station as it was at the end of the last batch."""
+        about = {"limits": self.limits.model_dump(mode="json"), "wiring": self._wiring.model_dump(mode="json")}
+        return {"device": self._wiring.rack, **about, "station": self._settings}
+
+    def __enter__(self) -> Self:
+        self._signals.enter_context(interrupts.raising())
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._signals:
+            try:
+                if self._instruments is not None:
+                    self._park()
+            except JobFailed as failure:
+                if not isinstance(error[1], JobFailed):
+                    raise
+                raise JobFailed(f"{error[1]}; {failure}") from error[1]
