@@ -40,6 +40,8 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are tiny, and idle threads spin
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="labctl", standalone_mode=False)
+    except SystemExit as ending:
+        _fail("stopped by a signal", int(ending.code or 0))
     except BadInput as error:
         _fail(error, 2)
     except (JobFailed, OSError) as error:

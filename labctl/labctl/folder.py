@@ -1,23 +1,27 @@
 """A lab's folder, and all that can be done with it without physics."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from labctl_data.database import Database
 from labctl_data.errors import BadInput, JobFailed
 from labctl_data.history import Entry, History, Summary
 from labctl_data.ledger import Account, Ledger
 
+if TYPE_CHECKING:
+    from labctl_drivers.racks.device import RackDevice
+
 PathName: TypeAlias = str | PathLike[str]
 Changes: TypeAlias = dict[str, tuple[float | str | None, float | str | None]]
 """The old and the new value of everything that changed."""
 
 DEFAULT_LAB = Path("lab")
-DATABASE = "lab.sqlite"
+DATABASE, STATION, LIVE_MARKER = "lab.sqlite", "station.yaml", "outputs.live"
 
 
 def changes(old: Summary, new: Summary) -> Changes:
@@ -47,13 +51,21 @@ class Rollback:
     changes: Changes
 
 
+class _Busy(JobFailed):
+    pass
+
+
 class LabFolder:
-    def __init__(self, path: PathName = DEFAULT_LAB) -> None:
+    def __init__(self, path: PathName = DEFAULT_LAB, *, mend: bool = True) -> None:
+        """With `mend`, outputs that a killed command left on are made safe now."""
         self.path = Path(path)
         if not (self.path / DATABASE).is_file():
             raise BadInput(f"there is no lab in {self.path}; create one with `labctl init`")
         self._database = Database(self.path / DATABASE)
         self._ledger, self._history = Ledger(self._database), History(self._database)
+        if mend and self._left_live():
+            with contextlib.suppress(_Busy), self._writing():
+                pass
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -63,9 +75,35 @@ class LabFolder:
         try:
             held = filelock.FileLock(self.path / "writer.lock").acquire(timeout=0)
         except filelock.Timeout:
-            raise JobFailed(f"another command is using the lab in {self.path}; wait for it to end") from None
+            raise _Busy(f"another command is using the lab in {self.path}; stop it, or wait for it to end") from None
         with held:
+            if self._left_live():
+                self._mend()
             yield
+
+    def _left_live(self) -> bool:
+        """The marker holds its own path, so that a copy of a lab at work does not stop the original's pulses."""
+        marker = self.path / LIVE_MARKER
+        with contextlib.suppress(FileNotFoundError):
+            return marker.read_bytes() == bytes(marker.resolve())
+        return False
+
+    def _mend(self) -> None:
+        try:
+            self._rack().park()
+            outcome = "Now the pulses and the RF are off, and the biases are parked."
+        except (BadInput, JobFailed) as failure:
+            outcome = f"That could not be mended: {failure}"
+        print(f"labctl: an earlier command ended with outputs on. {outcome}", file=sys.stderr)
+
+    @property
+    def has_instruments(self) -> bool:
+        return bool(self._database.device == "qcodes")
+
+    def _rack(self) -> "RackDevice":
+        from labctl import instrument_lab  # slow to import
+
+        return instrument_lab.connect(self.path, lambda: float(self._latest().summary["bias_phi0"]))
 
     def _latest(self) -> Entry:
         return self._history.entries(last=1)[0]

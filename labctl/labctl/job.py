@@ -1,11 +1,13 @@
 """Run routines for one command: meter their shots, store their states, and add up the cost."""
 
 import functools
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from labctl.dry_run import Unplugged
 from labctl.folder import DATABASE, changes
 from labctl.progress import Progress
 from labctl_calibration.calibrate import on_calibrated_chip
@@ -19,28 +21,35 @@ from labctl_drivers.meter import Metered
 from labctl_models.fidelity import GateName
 
 
+@dataclass
 class Job:
-    """One command's hold on a lab: its state, its device, and what it has spent."""
+    """One command's hold on a lab: its state, its device and what it has spent. A `dry` one changes nothing."""
 
-    def __init__(
-        self, folder: Path, ledger: Ledger, history: History, state: LabState, device: Device, progress: Progress
-    ) -> None:
-        self.folder, self.ledger, self.history, self.device, self.progress = folder, ledger, history, device, progress
-        self.first = self.state = state
-        self.first_batch = ledger.account().total_batches
+    folder: Path
+    ledger: Ledger
+    history: History
+    state: LabState
+    device: Device
+    progress: Progress
+    dry: bool = False
+
+    def __post_init__(self) -> None:
+        self.first, self.first_batch = self.state, self.ledger.account().total_batches
+        self._stored = self.state.model_dump_json()
         self.rng = np.random.default_rng(self.first_batch)
 
     def context(self, routine: str) -> Context:
-        metered = Metered(self.device, self.ledger, self.folder / "shots", routine, self.progress.spend, self._entry)
+        meter = Unplugged if self.dry else Metered
+        metered = meter(self.device, self.ledger, self.folder / "shots", routine, self.progress.spend, self._entry)
         return Context(metered, self.rng, self.progress.say, functools.partial(self._store, f"{routine} saw a jump"))
 
     def _entry(self) -> int:
         return self.history.entries(last=1)[0].id
 
     def _store(self, name: str, state: LabState) -> None:
-        if (stored := state.model_dump_json()) != self.state.model_dump_json():
+        if (stored := state.model_dump_json()) != self._stored and not self.dry:
             self.history.add(name, state.summary(), stored)
-        self.state = state
+        self.state, self._stored = state, stored
 
     def step(self, name: str, routine: Routine, state: LabState) -> LabState:
         """Run a routine, and store the state that it returns."""
@@ -60,7 +69,8 @@ class Job:
         account = self.ledger.account(after_batch=self.first_batch)
         costs = {"shots": account.total_shots, "batches": account.total_batches, "by_routine": account.by_routine}
         changed = changes(self.first.summary(), self.state.summary())
-        return costs | {"device_time_s": account.device_time_s, "changes": changed}
+        where = {"lab": str(self.folder), "first_batch": self.first_batch + 1}
+        return costs | where | {"device_time_s": account.device_time_s, "changes": changed}
 
     def made(self, name: GateName) -> dict[str, Any]:
         new, old = self.state.gate(name), self.first.gates.get(name)

@@ -1,20 +1,22 @@
 """`Lab`: the Python face of every command that uses a lab."""
 
 import contextlib
-import secrets
+import copy
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal, Self, TypeAlias
+from typing import Concatenate, Literal, ParamSpec, Self, TypeAlias
 
 import numpy as np
 
-from labctl import results, simulated_lab
+from labctl import instrument_lab, results, simulated_lab
+from labctl.creation import NewLab, drawn_fridge
 from labctl.deploying import Playable, Waveform, deployment
+from labctl.dry_run import DryRun, Stopped
 from labctl.folder import DATABASE, DEFAULT_LAB, LabFolder, PathName
 from labctl.gate_files import write_gate
-from labctl.inputs import ChipValues, changed_chip, check_choice, check_range, design_chip, read_text, refusing
+from labctl.inputs import ChipValues, check_choice, check_range, design_chip, read_text, refusing
 from labctl.job import Job
 from labctl.policies import check_duration, checked_drift, policy_for, starts_for, task_for
 from labctl.progress import showing
@@ -23,15 +25,16 @@ from labctl_calibration.learning import sharpened
 from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState
 from labctl_calibration.tune import Tuning
-from labctl_data.database import Database
 from labctl_data.errors import BadInput, JobFailed
-from labctl_data.files import staged
-from labctl_data.history import History
-from labctl_data.ledger import MAX_BUDGET_SHOTS, Ledger
-from labctl_models.chip import Chip, Model
+from labctl_drivers.backends.fridge import Fridge, Simulation
+from labctl_drivers.backends.simulated import SimulatedDevice
+from labctl_drivers.device import Device
+from labctl_models.chip import Model
 from labctl_models.drift import Preset
 from labctl_models.fidelity import GateName
 
+P = ParamSpec("P")
+DeviceName: TypeAlias = Literal[Model, "qcodes"]
 Method: TypeAlias = Literal["grape", "spsa", "cma"]
 MAX_CIRCUIT_BYTES = 200_000
 _MAX_HOLD_HOURS = 1000
@@ -40,46 +43,39 @@ _MAX_HOLD_HOURS = 1000
 class Lab(LabFolder):
     """A lab on disk. Methods raise `BadInput` before anything is charged, or `JobFailed` if the job cannot be done."""
 
-    def __init__(self, path: PathName = DEFAULT_LAB, *, quiet: bool = False) -> None:
+    def __init__(self, path: PathName = DEFAULT_LAB, *, quiet: bool = False, mend: bool = True) -> None:
         """Open an existing lab. `quiet` hides the progress on standard error."""
-        super().__init__(path)
-        self.quiet = quiet
+        super().__init__(path, mend=mend)
+        self.quiet, self._dry = quiet, False
 
     @classmethod
     def init(
         cls,
         path: PathName = DEFAULT_LAB,
-        device: Model = "jackal",
+        device: DeviceName = "jackal",
         *,
+        station: PathName | None = None,
         chip: ChipValues = None,
-        drift: Preset = "hidden",
+        drift: Preset | None = None,
         truth: ChipValues = None,
         seed: int | None = None,
         budget: int | None = None,
         quiet: bool = False,
     ) -> Self:
-        """Create a simulated lab. `chip` has the design values. Without `truth`, the chip is drawn from `drift`."""
-        check_range("the seed", seed, 0, 2**63, whole=True)
-        check_range("the budget", budget, 0, MAX_BUDGET_SHOTS, whole=True)
-        budget = None if budget is None else int(budget)
-        seed = secrets.randbits(48) if seed is None else int(seed)
-        if Path(path).exists():
-            raise BadInput(f"{path} exists already; choose another folder for the new lab")
-        box = checked_drift(design_chip(device, chip), drift)
-        drawn = box.chip(box.draw(1, np.random.default_rng([seed, 0, 1]))[0])
-        real = drawn if truth is None else changed_chip(box.design, truth)
-        return cls._create(Path(path), LabState.from_design(box), real, seed, budget, quiet)
+        """Create a lab. `chip` has the design values, and `drift` is by default hidden, or rough on instruments.
 
-    @classmethod
-    def _create(cls, path: Path, state: LabState, chip: Chip, seed: int, budget: int | None, quiet: bool) -> Self:
-        with refusing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with staged(path) as draft:
-                draft.mkdir()
-                database = Database.create(draft / DATABASE, state.drift.design.model, state.drift.preset)
-                Ledger(database).set_budget(budget)
-                History(database).add("init", state.summary(), state.model_dump_json())
-                simulated_lab.create(draft, chip, seed)
+        `qcodes` needs a `station` file. A simulated chip is that of `truth`, or else is drawn from `drift`.
+        """
+        check_choice("the device", device, DeviceName)
+        if (device == "qcodes") != (station is not None):
+            raise BadInput("--device qcodes and --station FILE go together")
+        if station is not None and (truth is not None or seed is not None):
+            raise BadInput("--truth and --seed are for simulated chips; for simulated instruments use `labctl twin`")
+        design = design_chip("jackal" if device == "qcodes" else device, chip)
+        box = checked_drift(design, drift or ("hidden" if station is None else "rough"))
+        fridge = drawn_fridge(box, truth, seed) if station is None else None
+        text = None if station is None else instrument_lab.station_text(station)
+        NewLab(LabState.from_design(box), fridge, text, budget).create(Path(path))
         return cls(path, quiet=quiet)
 
     @property
@@ -90,12 +86,45 @@ class Lab(LabFolder):
         except (ValueError, zlib.error) as error:
             raise JobFailed(f"the latest state in {self.path} is damaged; go back with `labctl rollback`") from error
 
+    def _device(self, state: LabState) -> Device:
+        if self.has_instruments:
+            return self._rack()
+        return SimulatedDevice(simulated_lab.fridge(self.path, state.drift.design))
+
     @contextlib.contextmanager
     def _job(self) -> Iterator[Job]:
-        with self._writing():
+        with contextlib.nullcontext() if self._dry else self._writing():
             state = self.state
-            with simulated_lab.connect(self.path, state.drift.design) as device, showing(self.quiet) as progress:
-                yield Job(self.path, self._ledger, self._history, state, device, progress)
+            with self._device(state) as device, showing(self.quiet) as progress:
+                yield Job(self.path, self._ledger, self._history, state, device, progress, self._dry)
+
+    @contextlib.contextmanager
+    def device(self, routine: str = "own programs") -> Iterator[Device]:
+        """The lab's device, for your own programs. Their shots are checked, charged to `routine` and stored."""
+        with self._job() as job:
+            yield job.context(routine).device
+
+    def check(self) -> instrument_lab.Checked:
+        """Connect, read the instruments' identities and options, and check the wiring. No output is turned on."""
+        with self._writing():
+            if self.has_instruments:
+                return instrument_lab.check(self._rack())
+            return instrument_lab.Checked(device=self._device(self.state).snapshot()["device"], rows=[], biases_v={})
+
+    def off(self) -> instrument_lab.Off:
+        """Turn the pulses and the RF off, and ramp every DC bias to zero."""
+        with self._writing():
+            return instrument_lab.Off(biases_v=self._rack().off() if self.has_instruments else {})
+
+    def dry_run(self, routine: Callable[Concatenate[Self, P], object], *args: P.args, **kwargs: P.kwargs) -> DryRun:
+        """Compile the first batch of a routine such as `Lab.tune`, without connecting, charging or storing."""
+        unplugged = copy.copy(self)
+        unplugged._dry = True
+        try:
+            routine(unplugged, *args, **kwargs)
+        except Stopped as stopped:
+            return stopped.first_batch
+        return DryRun(routine="none", batch_shots=0, batch_time_s=0, uploads=0, rows=[], sent="")
 
     def calibrate(self) -> results.Calibrated:
         """Measure both qubits and the coupler, or confirm the last calibration with one cheap batch."""
@@ -174,9 +203,8 @@ class Lab(LabFolder):
         state, rng = self.state, np.random.default_rng(0)
         chip = state.belief.mean_chip() if state.belief else state.drift.chip(state.drift.draw(1, rng)[0])
         with tempfile.TemporaryDirectory() as folder:
-            rehearsal = self._create(Path(folder, "lab"), state, chip, 0, None, self.quiet).tune(
-                gate, target, hold_hours
-            )
+            NewLab(state, Fridge(chip, Simulation(seed=0))).create(Path(folder, "lab"))
+            rehearsal = Lab(Path(folder, "lab"), quiet=self.quiet).tune(gate, target, hold_hours)
         return results.Spent(**rehearsal.model_dump(include={"shots", "batches", "device_time_s", "by_routine"}))
 
     def verify(self, gate: GateName | None = None, shots: int = 100_000) -> results.Verified:

@@ -6,8 +6,7 @@ from pathlib import Path
 from labctl.inputs import changed_chip, read_object, refusing
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
-from labctl_drivers.backends.fridge import Simulation
-from labctl_drivers.backends.simulated import SimulatedDevice
+from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_models.chip import Chip
 
 FILES = _TRUTH, _SIMULATION = "truth.json", "simulator.json"
@@ -24,14 +23,14 @@ def _usable(chip: Chip) -> Chip:
     return chip
 
 
-def create(folder: Path, chip: Chip, seed: int) -> None:
-    _write(folder / _TRUTH, json.dumps(_usable(chip).values(), indent=1))
-    _write(folder / _SIMULATION, Simulation(seed=seed).model_dump_json(indent=1))
+def create(folder: Path, fridge: Fridge) -> None:
+    _write(folder / _TRUTH, json.dumps(_usable(fridge.chip).values(), indent=1))
+    _write(folder / _SIMULATION, fridge.simulation.model_dump_json(indent=1))
 
 
-def connect(folder: Path, design: Chip) -> SimulatedDevice:
+def fridge(folder: Path, design: Chip) -> Fridge:
     path = folder / _SIMULATION
     with refusing(path):
         simulation = Simulation.model_validate(read_object(path))
     chip = _usable(changed_chip(design, folder / _TRUTH))
-    return SimulatedDevice(chip, simulation, lambda now: _write(path, now.model_dump_json(indent=1)))
+    return Fridge(chip, simulation, lambda now: _write(path, now.model_dump_json(indent=1)))

@@ -7,7 +7,8 @@ from labctl_calibration.inference import grid
 from labctl_calibration.inference.likelihood import Likelihood
 from labctl_calibration.learning import Context, retuned
 from labctl_calibration.state import LabState
-from labctl_drivers.backends.simulated import SimulatedDevice, Simulation
+from labctl_drivers.backends.fridge import Fridge, Simulation
+from labctl_drivers.backends.simulated import SimulatedDevice
 from labctl_models import JACKAL
 from labctl_models.belief import Batch
 from labctl_models.drift import Drift
@@ -19,7 +20,7 @@ DRIFT = Drift(design=JACKAL, preset="seen")
 @pytest.fixture
 def lab():
     rng = np.random.default_rng(0)
-    context = Context(SimulatedDevice(JACKAL.replace(q1_ghz=4.163), Simulation(seed=0)), rng)
+    context = Context(SimulatedDevice(Fridge(JACKAL.replace(q1_ghz=4.163), Simulation(seed=0))), rng)
     state = retuned(LabState.from_design(DRIFT).replace(belief=grid.from_prior(DRIFT.as_prior(), rng)))
 
     def update(belief, programs):

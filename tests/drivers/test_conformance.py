@@ -1,108 +1,29 @@
-"""What every back end must do, and what the meter adds."""
+"""The conformance suite, on every back end."""
 
-import json
+import contextlib
 
 import numpy as np
 import pytest
-import xarray
 
-from labctl_calibration.state import LabState
-from labctl_data.database import Database
-from labctl_data.errors import BadInput, BudgetExceeded, JobFailed
-from labctl_data.ledger import Ledger
-from labctl_drivers.backends.fridge import Simulation
-from labctl_drivers.backends.simulated import SimulatedDevice
-from labctl_drivers.meter import Metered
-from labctl_models import DESIGNS, JACKAL
-from labctl_models.bench import Bench
-from labctl_models.drift import Drift
-from labctl_models.program import FluxPulse, Program, ReadoutPulse
-
-READ = Program(readout=ReadoutPulse(start_ns=40), shots=100)
+from labctl import Lab
+from labctl.twinning import twin
+from labctl_drivers.conformance import Conformance, Rig
 
 
-@pytest.fixture(params=DESIGNS)
-def rig(request):
-    design = DESIGNS[request.param]
-    with SimulatedDevice(design, Simulation(seed=0)) as device:
-        yield device, LabState.from_design(Drift(design=design, preset="none"))
+@pytest.fixture(scope="module", params=["jackal", "simplified", "rwa", "qblox", "awg"])
+def lab(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp(request.param) / "lab"
+    with contextlib.ExitStack() as stack:
+        if request.param in ("qblox", "awg"):
+            stack.enter_context(twin(request.param, path, drift="none", seed=0))
+        else:
+            Lab.init(path, request.param, drift="none", seed=0)
+        yield Lab(path)
 
 
-def test_each_program_gets_its_own_shots_in_order_with_real_readout_errors(rig):
-    device, state = rig
-    flips = [READ.replace(drives=(drive.pulse(20, np.pi),), shots=20_000) for drive in state.drives]
-    results = device.run([READ, *flips])
-    assert [result.shape for result in results] == [(100, 2), (20_000, 2), (20_000, 2)]
-    first, second = (state.bench.counts(result).reshape(3, 3) / 20_000 for result in results[1:])
-    assert first[1, 0] > 0.85 and second[0, 1] > 0.85
-    assert first[:, 1].sum() == pytest.approx(0.025, abs=0.005)  # 2 % misread, and 0.5 % thermal
-
-
-def test_the_clock_runs_with_shots_batches_and_waits(rig):
-    device, _ = rig
-    device.run([READ])
-    device.wait(10)
-    assert device.now() == pytest.approx(100 * 300e-6 + 1 + 10)
-    assert json.loads(json.dumps(device.snapshot()))["limits"]["flux_phi0"] == 0.15
-
-
-def test_what_cannot_be_played_is_refused(rig):
-    device, state = rig
-    flux = (FluxPulse(start_ns=0, samples_phi0=(0.151,)),)
-    for change, cause in [
-        ({"flux": flux, "sample_rate_gsps": device.limits.sample_rate_gsps}, "flux after predistortion"),
-        ({"bias_phi0": 0.5}, "bias"),
-        ({"drives": (state.drives[0].pulse(0, 10),)}, "drive amplitude"),
-        ({"readout": ReadoutPulse(start_ns=10**9)}, "length"),
-    ]:
-        with pytest.raises(BadInput, match=cause):
-            device.run([READ.replace(**change)])
-    assert device.now() == 0
-
-
-def test_the_readout_has_its_stated_errors():
-    one = Bench().confusion().reshape(3, 3, 3, 3).sum(3)[:, 0]
-    assert (one[0, 1], one[1, 0], 1 - one[2, 2]) == pytest.approx((0.02, 0.02, 0.05), abs=1e-3)
-
-
-def test_the_random_stream_goes_on_from_a_kept_simulation():
-    kept = []
-    device = SimulatedDevice(JACKAL, Simulation(seed=1), kept.append)
-    first, second = device.run([READ]), device.run([READ])
-    assert not np.array_equal(first, second)
-    assert np.array_equal(SimulatedDevice(JACKAL, kept[0]).run([READ]), second)
-
-
-@pytest.fixture
-def metered(tmp_path):
-    ledger = Ledger(Database.create(tmp_path / "lab.sqlite", "jackal", "none"))
-    device = SimulatedDevice(JACKAL, Simulation(seed=0))
-    return Metered(device, ledger, tmp_path / "shots", "test"), device, ledger
-
-
-def test_the_meter_stores_what_was_played_and_read(metered, tmp_path):
-    meter, _, ledger = metered
-    (result,) = meter.run([READ])
-    stored = xarray.open_zarr(tmp_path / "shots" / "000001.zarr")
-    assert np.array_equal(stored.i_v + 1j * stored.q_v, result)
-    assert Program.model_validate(stored.attrs["programs"][0]) == READ
-    assert ledger.account().total_shots == 100
-
-
-def test_nothing_is_charged_or_played_past_a_limit_or_the_budget(metered):
-    meter, device, ledger = metered
-    ledger.set_budget(99)
-    with pytest.raises(BudgetExceeded):
-        meter.run([READ])
-    with pytest.raises(BadInput):
-        meter.run([READ.replace(bias_phi0=0.5, shots=1)])
-    assert (ledger.account().total_batches, device.now()) == (0, 0)
-
-
-def test_a_batch_is_charged_before_it_runs_and_short_data_are_refused(metered, tmp_path):
-    meter, device, ledger = metered
-    charged = []
-    device.run = lambda programs: charged.append(ledger.account().total_shots) or [np.zeros((99, 2), complex)]
-    with pytest.raises(JobFailed, match="missing"):
-        meter.run([READ])
-    assert charged == [100] and not (tmp_path / "shots").exists()
+class TestBackEnd(Conformance):
+    @pytest.fixture
+    def rig(self, lab):
+        state = lab.state
+        with lab.device() as device:
+            yield Rig(device, tuple(drive.pulse(0, np.pi) for drive in state.drives), state.readout, state.bench)

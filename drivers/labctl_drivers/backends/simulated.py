@@ -1,20 +1,17 @@
 """A simulated fridge behind the `Device` protocol, with no instruments in between."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
-from labctl_drivers.backends.fridge import Fridge, Simulation
+from labctl_drivers.backends.fridge import Fridge
 from labctl_drivers.device import Limits, Sendable, Shots
-from labctl_models.chip import Chip
 from labctl_models.program import Program
 
 
 class SimulatedDevice:
-    """`keep` is called with the simulation after each change, so that a later run can go on from it."""
-
-    def __init__(self, chip: Chip, simulation: Simulation, keep: Callable[[Simulation], None] = lambda _: None) -> None:
-        self._fridge = Fridge(chip, simulation, keep)
-        self.limits = Limits(sample_rate_gsps=chip.sample_rate_gsps)
+    def __init__(self, fridge: Fridge) -> None:
+        self._fridge = fridge
+        self.limits = Limits(sample_rate_gsps=fridge.chip.sample_rate_gsps)
 
     def compile(self, programs: Sequence[Program]) -> Sequence[Sendable]:
         """A simulator plays the programs as they are."""

@@ -112,12 +112,12 @@ class RackDevice:
     def _ready(self) -> Instruments:
         """Connect, check the wiring, and bring up the static biases."""
         if not self._trusted:
-            self._park()
+            self.park()
         if self._instruments is None:
             instruments = self._station.connect()
             try:
                 self._inspect(instruments)
-                self._marker.touch()
+                self._marker.write_bytes(bytes(self._marker.resolve()))
             except BaseException:
                 instruments.close()
                 raise
@@ -145,17 +145,12 @@ class RackDevice:
                 rows.append(Inspected(name, identity, options.get(name, "")))
         return rows, volts
 
-    def mend(self) -> bool:
-        """Park, if the marker says that the last holder could not. Returns whether it had to."""
-        if needed := self._marker.exists():
-            self._park()
-        return needed
-
     def off(self) -> dict[str, float]:
         """Pulses and RF off, and every DC bias ramped to zero. Returns the biases as read afterwards."""
         return self._settle([0.0] * len(self._wiring.biases))
 
-    def _park(self) -> None:
+    def park(self) -> None:
+        """Pulses and RF off, each DC bias at its park value, and the instruments freed."""
         flux = self._wiring.flux
         park_v = flux.bias_volts_per_phi0 * (self._idle_phi0() if flux.bias.park_phi0 is None else flux.bias.park_phi0)
         park_v = float(np.clip(park_v, -flux.bias.limit_v, flux.bias.limit_v))
@@ -192,7 +187,7 @@ class RackDevice:
         """Park and free the instruments meanwhile."""
         end_s = time.monotonic() + seconds
         if self._instruments is not None:
-            self._park()
+            self.park()
         time.sleep(max(0.0, end_s - time.monotonic()))
 
     def snapshot(self) -> dict[str, Any]:
@@ -208,7 +203,7 @@ class RackDevice:
         with self._signals:
             try:
                 if self._instruments is not None:
-                    self._park()
+                    self.park()
             except JobFailed as failure:
                 if not isinstance(error[1], JobFailed):
                     raise

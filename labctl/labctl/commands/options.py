@@ -5,7 +5,7 @@ import dataclasses
 import json
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +24,7 @@ Device = Annotated[str, Option(help="jackal, simplified or rwa.")]
 ChipFile = Annotated[Path | None, Option(metavar="FILE", help="Design values, as JSON.")]
 TruthFile = Annotated[Path | None, Option(metavar="FILE", help="What the chip really is, as JSON.")]
 Drift = Annotated[str, Option(help="How far the chip may be from its design: none, seen, hidden or rough.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only compile the first batch, and show what would be sent.")]
 Gate = Annotated[str, Option(help="sqrt_iswap, iswap or cz.")]
 LastGate = Annotated[str | None, Option(help="sqrt_iswap, iswap or cz. By default the gate made last.")]
 Policy = Annotated[str, Option(help="ibis, hippogriff, gecko or robust, a file from train, or module:object.")]
@@ -36,14 +37,18 @@ def unchecked(value: object) -> Any:
     return value
 
 
-def emit(result: Any, as_json: bool) -> None:
-    data = result.model_dump(mode="json") if hasattr(result, "model_dump") else dataclasses.asdict(result)
+def emit(result: Any, as_json: bool, **more: Any) -> None:
+    data = (result.model_dump(mode="json") if hasattr(result, "model_dump") else dataclasses.asdict(result)) | more
     if as_json:
         print(json.dumps(data))
     else:
         from labctl.display import show  # rich is slow to import
 
         show(data)
+
+
+def perform(lab: "Lab", routine: Callable[["Lab"], object], dry_run: bool, as_json: bool) -> None:
+    emit(lab.dry_run(routine) if dry_run else routine(lab), as_json)
 
 
 @contextlib.contextmanager

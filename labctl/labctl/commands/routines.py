@@ -9,6 +9,7 @@ from typer import Option
 
 import labctl
 from labctl.commands.options import (
+    DryRun,
     Duration,
     Gate,
     Hold,
@@ -18,6 +19,7 @@ from labctl.commands.options import (
     Policy,
     emit,
     opened_lab,
+    perform,
     unchecked,
 )
 from labctl.folder import DEFAULT_LAB
@@ -30,14 +32,15 @@ def tune(
     gate: Gate = "sqrt_iswap",
     target: Annotated[float | None, Option(metavar="ERROR", help="Stop at this total error.")] = None,
     hold: Hold = 1.0,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only estimate the shots and the device time.")] = False,
+    dry_run: DryRun = False,
     lab: LabDir = DEFAULT_LAB,
     as_json: Json = False,
 ) -> None:
-    """Go from a drifted chip to a finished gate."""
+    """Go from a drifted chip to a finished gate. A dry run also estimates the shots and the time."""
     with opened_lab(lab) as opened:
         if dry_run:
-            return emit(opened.estimate_tune(unchecked(gate), target, hold), as_json)
+            first_batch = opened.dry_run(labctl.Lab.tune, unchecked(gate), target, hold)
+            return emit(opened.estimate_tune(unchecked(gate), target, hold), as_json, **first_batch.model_dump())
         emit(tuned := opened.tune(unchecked(gate), target, hold), as_json)
     if tuned.target_met is False:
         print(f"labctl: the best gate's error is {tuned.predicted_error:.3g}, above the target", file=sys.stderr)
@@ -46,10 +49,10 @@ def tune(
 
 
 @app.command()
-def calibrate(lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
+def calibrate(dry_run: DryRun = False, lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
     """Measure the frequencies of both qubits and the coupler."""
     with opened_lab(lab) as opened:
-        emit(opened.calibrate(), as_json)
+        perform(opened, lambda lab: lab.calibrate(), dry_run, as_json)
 
 
 @app.command()
@@ -58,19 +61,25 @@ def deploy(
     gate: Gate = "sqrt_iswap",
     duration: Duration = None,
     waveform: Annotated[Path | None, Option(metavar="FILE", help="Your own pulse, in place of a policy's.")] = None,
+    dry_run: DryRun = False,
     lab: LabDir = DEFAULT_LAB,
     as_json: Json = False,
 ) -> None:
     """Calibrate, play a policy's gate and measure its Z phases."""
     with opened_lab(lab) as opened:
-        emit(opened.deploy(unchecked(policy), unchecked(gate), duration, waveform=waveform), as_json)
+        perform(
+            opened,
+            lambda lab: lab.deploy(unchecked(policy), unchecked(gate), duration, waveform=waveform),
+            dry_run,
+            as_json,
+        )
 
 
 @app.command()
-def identify(lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
+def identify(dry_run: DryRun = False, lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
     """Measure the couplings, anharmonicities and flux line."""
     with opened_lab(lab) as opened:
-        emit(opened.identify(), as_json)
+        perform(opened, lambda lab: lab.identify(), dry_run, as_json)
 
 
 @app.command()
@@ -80,21 +89,30 @@ def refine(
     method: Annotated[str, Option(help="grape, or without a model, spsa or cma.")] = "grape",
     hold: Hold = 1.0,
     batches: Annotated[int, Option(help="The steps of spsa or cma, of 3,840 shots each.")] = 30,
+    dry_run: DryRun = False,
     lab: LabDir = DEFAULT_LAB,
     as_json: Json = False,
 ) -> None:
     """Improve the lab's gate."""
     options = {"method": method, "hold_hours": hold, "batches": batches}
-    emit(labctl.Lab(lab).refine(unchecked(gate), duration, **unchecked(options)), as_json)
+    perform(labctl.Lab(lab), lambda lab: lab.refine(unchecked(gate), duration, **unchecked(options)), dry_run, as_json)
 
 
 @app.command()
-def verify(gate: LastGate = None, shots: int = 100_000, lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
+def verify(
+    gate: LastGate = None,
+    shots: int = 100_000,
+    dry_run: DryRun = False,
+    lab: LabDir = DEFAULT_LAB,
+    as_json: Json = False,
+) -> None:
     """Benchmark a gate's error and leakage on the device."""
-    emit(labctl.Lab(lab).verify(unchecked(gate), shots), as_json)
+    perform(labctl.Lab(lab), lambda lab: lab.verify(unchecked(gate), shots), dry_run, as_json)
 
 
 @app.command()
-def run(circuit: Path, shots: int = 1000, lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
+def run(
+    circuit: Path, shots: int = 1000, dry_run: DryRun = False, lab: LabDir = DEFAULT_LAB, as_json: Json = False
+) -> None:
     """Play a two-qubit OpenQASM circuit and count the outcomes."""
-    emit(labctl.Lab(lab).run(circuit, shots), as_json)
+    perform(labctl.Lab(lab), lambda lab: lab.run(circuit, shots), dry_run, as_json)

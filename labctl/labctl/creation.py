@@ -1,0 +1,55 @@
+"""Check what a new lab is to be, and lay out its folder."""
+
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from labctl import simulated_lab
+from labctl.folder import DATABASE, STATION
+from labctl.inputs import ChipValues, changed_chip, check_range, refusing
+from labctl_calibration.state import LabState
+from labctl_data.database import Database
+from labctl_data.errors import BadInput
+from labctl_data.files import staged
+from labctl_data.history import History
+from labctl_data.ledger import MAX_BUDGET_SHOTS, Ledger
+from labctl_drivers.backends.fridge import Fridge, Simulation
+from labctl_models.drift import Drift
+
+
+def drawn_fridge(box: Drift, truth: ChipValues, seed: int | None) -> Fridge:
+    """A simulated fridge with the chip of `truth`, or else with one drawn from the box."""
+    check_range("the seed", seed, 0, 2**63, whole=True)
+    seed = secrets.randbits(48) if seed is None else int(seed)
+    drawn = box.chip(box.draw(1, np.random.default_rng([seed, 0, 1]))[0])
+    return Fridge(drawn if truth is None else changed_chip(box.design, truth), Simulation(seed=seed))
+
+
+@dataclass(frozen=True)
+class NewLab:
+    """With a `station` the lab drives instruments, and a `fridge` beside it is that of their twin."""
+
+    state: LabState
+    fridge: Fridge | None = None
+    station: str | None = None
+    budget: int | None = None
+
+    def create(self, path: Path) -> None:
+        check_range("the budget", self.budget, 0, MAX_BUDGET_SHOTS, whole=True)
+        if path.exists():
+            raise BadInput(f"{path} exists already; choose another folder for the new lab")
+        drift = self.state.drift
+        with refusing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with staged(path) as draft:
+                draft.mkdir()
+                device = drift.design.model if self.station is None else "qcodes"
+                database = Database.create(draft / DATABASE, device, drift.preset)
+                Ledger(database).set_budget(None if self.budget is None else int(self.budget))
+                History(database).add("init", self.state.summary(), self.state.model_dump_json())
+                if self.fridge is not None:
+                    simulated_lab.create(draft, self.fridge)
+                if self.station is not None:
+                    (draft / STATION).write_text(self.station, "utf-8", newline="")

@@ -1,0 +1,70 @@
+"""A lab that is wired to a twin of its instruments."""
+
+import contextlib
+import pkgutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from labctl import simulated_lab
+from labctl.creation import NewLab, drawn_fridge
+from labctl.folder import DEFAULT_LAB, STATION, PathName
+from labctl.inputs import ChipValues, check_choice, design_chip
+from labctl.lab import Lab
+from labctl.policies import checked_drift
+from labctl_calibration.state import LabState
+from labctl_data.errors import BadInput
+from labctl_data.files import staged
+from labctl_drivers.racks.station import needing_libraries
+from labctl_drivers.twins.ports import Ports
+from labctl_drivers.twins.twin import Twin
+from labctl_models.chip import Chip
+from labctl_models.drift import Preset
+
+RackName: TypeAlias = Literal["qblox", "awg"]
+TwinModel: TypeAlias = Literal["jackal", "simplified"]
+_TWINS = {"qblox": "labctl_drivers.twins.qblox.twin:QbloxTwin", "awg": "labctl_drivers.twins.awg.twin:AwgTwin"}
+
+
+def _drive_lo_ghz(design: Chip) -> float:
+    """Above both qubits where the band allows it, so that neither meets the other's image."""
+    low, high = sorted((design.q1_ghz, design.q2_ghz))
+    return float(round(high + 0.19 if high - low < 0.2 else (low + high) / 2 + 0.04, 2))
+
+
+@contextlib.contextmanager
+def twin(
+    rack: RackName,
+    path: PathName = DEFAULT_LAB,
+    device: TwinModel | None = None,
+    *,
+    chip: ChipValues = None,
+    drift: Preset | None = None,
+    truth: ChipValues = None,
+    seed: int | None = None,
+    budget: int | None = None,
+) -> Iterator[Twin]:
+    """Serve a rack's instruments on loopback, for a new lab or for one that a twin served before.
+
+    The options are those of `Lab.init`, and are for a new lab only.
+    """
+    check_choice("the rack", rack, RackName)
+    folder, new = Path(path), None
+    if folder.exists():
+        given = any(option is not None for option in (device, chip, drift, truth, seed, budget))
+        if given or not all((folder / name).exists() for name in (STATION, *simulated_lab.FILES)):
+            raise BadInput(f"{folder} exists already; choose another folder, or give no options if a twin made it")
+        design = Lab(folder, mend=False).state.drift.design
+    else:
+        check_choice("the device", model := device or "jackal", TwinModel)
+        box = checked_drift(design := design_chip(model, chip), drift or "hidden")
+        new = LabState.from_design(box), drawn_fridge(box, truth, seed)
+    with needing_libraries():
+        kind = pkgutil.resolve_name(_TWINS[rack])
+    with kind(Ports(lambda: simulated_lab.fridge(folder, design)), drive_lo_ghz=_drive_lo_ghz(design)) as serving:
+        if new:
+            NewLab(*new, serving.station(), budget).create(folder)
+        else:
+            with staged(folder / STATION) as draft:
+                draft.write_text(serving.station(), "utf-8")
+        yield serving
