@@ -82,14 +82,15 @@ class Conformance:
 
     def test_what_cannot_be_played_is_refused(self, rig: Rig) -> None:
         pulse, plain = rig.pi_pulses[0], rig.program(*rig.pi_pulses)
-        for change, cause in [
+        faults: list[tuple[dict[str, object], str]] = [
             ({"flux": (FluxPulse(start_ns=0, samples_phi0=(0.151,)),)}, "flux after predistortion"),
             ({"bias_phi0": 0.5}, "bias"),
             ({"drives": (pulse.replace(amplitude=1.01),)}, "drive amplitude"),
             ({"drives": (pulse.replace(frequency_ghz=40),)}, "drive pulse is at 40 GHz"),
             ({"readout": plain.readout.replace(amplitudes=(0.6, 0.6))}, "readout amplitude"),
             ({"readout": plain.readout.replace(start_ns=10**9)}, "length"),
-        ]:
+        ]
+        for change, cause in faults:
             for attempt in (rig.device.compile, rig.device.run):
                 with pytest.raises(BadInput, match=cause):
                     attempt([plain, plain.replace(**change)])

@@ -27,9 +27,8 @@ _TWINS = {"qblox": "labctl_drivers.twins.qblox.twin:QbloxTwin", "awg": "labctl_d
 
 
 def _drive_lo_ghz(design: Chip) -> float:
-    """Above both qubits where the band allows it, so that neither meets the other's image."""
-    low, high = sorted((design.q1_ghz, design.q2_ghz))
-    return float(round(high + 0.19 if high - low < 0.2 else (low + high) / 2 + 0.04, 2))
+    """Near both qubits, and off their middle so that neither meets the other's image."""
+    return float(round((design.q1_ghz + design.q2_ghz) / 2 + 0.04, 2))
 
 
 @contextlib.contextmanager
