@@ -5,17 +5,18 @@ four basis states. How often it arrives decays with the cycles, and readout erro
 the reference.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from labctl_calibration.fits.result import Curve, Fit, Refused
 from labctl_calibration.inference.likelihood import Floats
-from labctl_calibration.learning import Context
+from labctl_calibration.learning import Context, play
 from labctl_calibration.sequencing import LAYER_NS, Barrier, Local, Operation, Unitary, compile_circuit, ideal
 from labctl_calibration.state import Benchmark, LabState
-from labctl_data.errors import JobFailed
-from labctl_models.belief import Interval
+from labctl_models.belief import Batch, Estimate, Interval
 from labctl_models.fidelity import TARGETS, GateName
 from labctl_models.gate import Gate
 
@@ -28,6 +29,7 @@ _SYSTEMATIC = 0.05
 
 _COMPUTATIONAL = [0, 1, 3, 4]
 _LEAKED = [2, 5, 6, 7, 8]
+_ANYTHING = np.eye(4) - 1 / 4
 
 
 def random_unitary(rng: np.random.Generator) -> Unitary:
@@ -118,29 +120,48 @@ def _play(
         compile_circuit(state, {gate.gate: gate}, circuit, int(share), whole_layers=True)
         for circuit, share in zip(circuits, shares, strict=True)
     ]
+    sizes = [(depth, count) for _, depth, count in plan]
+    return _depths(state, play(context, state, programs), sizes, context.rng)
+
+
+def _depths(state: LabState, batch: Batch, sizes: Sequence[tuple[int, int]], rng: np.random.Generator) -> list[_Depth]:
+    """`sizes` lists each depth with its number of circuits."""
     # Undoing the nominal readout error takes noise out of the leakage. Any error in it is the same at all depths.
-    seen = context.count(state, programs) / shares[:, None] @ np.linalg.inv(state.bench.confusion())
-    expected = np.concatenate([np.eye(4)[np.arange(count) % 4] for _, _, count in plan])
-    edges = np.cumsum([0, *(count for _, _, count in plan)])
+    seen = batch.counts / batch.counts.sum(1, keepdims=True) @ np.linalg.inv(state.bench.confusion())
+    parts = np.split(seen, np.cumsum([count for _, count in sizes])[:-1])
     return [
-        _Depth(depth, expected[start:stop], seen[start:stop]).resampled(context.rng)
-        for (_, depth, _), start, stop in zip(plan, edges, edges[1:], strict=False)
+        _Depth(depth, np.eye(4)[np.arange(count) % 4], part).resampled(rng)
+        for (depth, count), part in zip(sizes, parts, strict=True)
     ]
 
 
+def _errors(cycles: Sequence[_Depth], layers: Sequence[_Depth]) -> tuple[Floats, Floats]:
+    """The gate's error and its leakage, for each resample."""
+    if (contrast := cycles[0].contrast(_ANYTHING))[0] < 4 * _sigma(contrast):
+        raise Refused("even the shortest circuits show no trace of the gate, so its error is too large to benchmark")
+    first, second = (_decay(layers, np.array(z, float)[:, None]) for z in ([1, 1, -1, -1], [1, -1, 1, -1]))
+    layer_decay = (3 * first + 3 * second + 9 * first * second) / 15
+    leakage = _leakage(cycles) - _leakage(layers)
+    return 3 / 4 * (1 - _decay(cycles, _ANYTHING) / layer_decay) + leakage / 4, leakage
+
+
+def _estimate(resamples: Floats) -> Estimate:
+    return Estimate(value=resamples[0], sigma=np.hypot(_sigma(resamples), _SYSTEMATIC * resamples[0]))
+
+
 def _interval(resamples: Floats) -> Interval:
-    value = resamples[0]
-    half_width = 2.1 * np.hypot(_sigma(resamples), _SYSTEMATIC * value)  # Student's t for a few dozen circuits
-    value, low, high = np.clip([value, value - half_width, value + half_width], 0, 1)
+    found = _estimate(resamples)
+    half_width = 2.1 * found.sigma  # Student's t for a few dozen circuits
+    value, low, high = np.clip(found.value + np.array([0, -half_width, half_width]), 0, 1)
     return Interval(value=value, low=low, high=high)
 
 
 def verify(context: Context, state: LabState, gate: Gate, shots: int) -> Benchmark:
     """Spends exactly `shots`, in two batches: a small one that finds the useful depth, and the benchmark."""
     context.say("Benchmarking the gate")
-    pilot_shots, anything = shots // 12, np.eye(4) - 1 / 4
+    pilot_shots = shots // 12
     pilot = _play(context, state, gate, [(True, depth, _PILOT_CIRCUITS) for depth in (2, _PILOT_DEPTH)], pilot_shots)
-    rough_rate = max(1 - float(np.quantile(_decay(pilot, anything), 0.25)), 1e-4)
+    rough_rate = max(1 - float(np.quantile(_decay(pilot, _ANYTHING), 0.25)), 1e-4)
     longest = (context.device.limits.program_ns - state.readout.duration_ns) // (LAYER_NS + gate.duration_ns) - 1
     deep = int(np.clip(0.4 / rough_rate, 6, min(_MAX_DEPTH, longest)))
     shallow = min(_SHALLOW, deep // 3)
@@ -148,12 +169,32 @@ def verify(context: Context, state: LabState, gate: Gate, shots: int) -> Benchma
     plan = [(True, shallow, count), (True, (shallow + 2 * deep) // 5, count), (True, deep, count)]
     plan += [(False, shallow, 16), (False, max(deep, 60) // 2, 16), (False, max(deep, 60), 24)]
     found = _play(context, state, gate, plan, shots - pilot_shots)
-    cycles, layers = found[:3], found[3:]
-    if (contrast := cycles[0].contrast(anything))[0] < 4 * _sigma(contrast):
-        raise JobFailed("even the shortest circuits show no trace of the gate, so its error is too large to benchmark")
-
-    first, second = (_decay(layers, np.array(z, float)[:, None]) for z in ([1, 1, -1, -1], [1, -1, 1, -1]))
-    layer_decay = (3 * first + 3 * second + 9 * first * second) / 15
-    leakage = _leakage(cycles) - _leakage(layers)
-    error = 3 / 4 * (1 - _decay(cycles, anything) / layer_decay) + leakage / 4
+    error, leakage = _errors(found[:3], found[3:])
     return Benchmark(error=_interval(error), leakage=_interval(leakage))
+
+
+def _curve(title: str, depths: Sequence[_Depth]) -> Curve:
+    """Each circuit's chance of arriving, and the decay of their contrast towards an even mixture."""
+    cycles = np.concatenate([np.full(depth.seen.shape[1], depth.cycles) for depth in depths])
+    arrived = np.concatenate([np.sum(d.expected[0] * d.seen[0][:, _COMPUTATIONAL], 1) for d in depths])
+    factor, fine = _decay(depths, _ANYTHING)[0], np.linspace(0, cycles.max(), 100)
+    height = (arrived - 1 / 4) @ factor**cycles / np.sum(factor ** (2 * cycles))
+    fitted, smooth = (1 / 4 + height * factor**at for at in (cycles, fine))
+    labels = {"title": title, "x_label": "cycles", "y_label": "share of a circuit's shots that arrive"}
+    return Curve(**labels, x=cycles, y=arrived, fitted=fitted, smooth=np.c_[fine, smooth])
+
+
+def analyse(state: LabState, batch: Batch) -> Fit:
+    """The decays in a stored batch of `verify`, and the gate's error unless the batch is the small first one."""
+    shapes = [(bool(one.flux), len(one.flux) or len(one.drives) // 4) for one in batch.programs]  # 4 pulses a layer
+    plan = [(on, depth, len(list(same))) for (on, depth), same in itertools.groupby(shapes)]
+    found = _depths(state, batch, [(depth, count) for _, depth, count in plan], np.random.default_rng(0))
+    cycles, layers = found[: (gated := sum(on for on, _, _ in plan))], found[gated:]
+    with_gate = _curve("Layers and the gate", cycles)
+    if not layers:
+        values = {"cycle_error": _estimate(3 / 4 * (1 - _decay(cycles, _ANYTHING)))}
+        return Fit(values=values, views=(with_gate,), notes=("This small batch only finds the useful depth.",))
+    leaked = np.concatenate([depth.seen[0][:, _LEAKED].sum(1) for depth in cycles])
+    leakage = Curve(title="Leakage with the gate", x_label="cycles", y_label="share in level 2", x=with_gate.x, y=leaked)
+    values = dict(zip(("error", "leakage"), map(_estimate, _errors(cycles, layers)), strict=True))
+    return Fit(values=values, views=(with_gate, _curve("Layers alone", layers), leakage))

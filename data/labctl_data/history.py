@@ -40,6 +40,11 @@ class History:
         with self._database.transaction() as db:
             return zlib.decompress(db.execute("SELECT state FROM states ORDER BY id DESC LIMIT 1").fetchone()[0])
 
+    def state(self, entry: int) -> bytes:
+        with self._database.transaction() as db:
+            ((stored,),) = db.execute("SELECT state FROM states WHERE id = ?", (entry,))
+        return zlib.decompress(stored)
+
     def restore(self, entry: int | None) -> None:
         """Add a copy of an earlier entry, by default of the one before the latest."""
         with self._database.transaction() as db:

@@ -1,73 +1,105 @@
-"""Results as short tables. Text from users is never read as markup."""
+"""Results as short tables, for a terminal or a web page. Text from users is never read as markup."""
 
+import dataclasses
+import html
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
-_UNITS = {"_ghz": "GHz", "_khz": "kHz", "_ns": "ns", "_us": "µs", "_s": "s", "_phi0": "Φ0"}
+_UNITS = {
+    **{unit.lower(): unit for unit in ("GHz", "MHz", "kHz", "Hz", "ns", "ms", "s", "V", "rad", "dB", "dBm")},
+    **{"us": "µs", "phi0": "Φ0", "au": ""},
+}
+_PREFIXES = {"Hz": ("", "k", "M", "G"), "s": ("", "m", "µ", "n"), "V": ("", "m", "µ", "n")}
 _DIGITS = {"GHz": ".6f", "Φ0": ".5f"}
-_LEFT_OUT = ("gate_real", "gate_imag", "by_routine", "changes", "first_batch")
+_LEFT_OUT = ("gate_real", "gate_imag", "by_routine", "changes", "entries", "first_batch", "aliases_hz")
+_MOST_DIGITS = 10
 
 
-def _split(key: str) -> tuple[str, str]:
-    suffix = next((suffix for suffix in _UNITS if key.endswith(suffix)), "")
-    return key.removesuffix(suffix).replace("_", " ").replace(".", ": "), _UNITS.get(suffix, "")
+class Block(NamedTuple):
+    """A table of text. One with no `header` has a name and a value in each row."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
-def _shown(key: str, value: Any) -> str:
-    unit = _split(key)[1]
+def prefixed(unit: str, size: float) -> tuple[str, float]:
+    """The unit with the prefix that suits a value of this size, and how large that unit is."""
+    if unit not in _PREFIXES or not 0 < size < math.inf:
+        return unit, 1.0
+    sign = 1 if unit == "Hz" else -1
+    steps = min(max(sign * math.floor(math.log10(size) / 3), 0), 3)
+    return _PREFIXES[unit][steps] + unit, 1000.0 ** (sign * steps)
+
+
+def label(key: str) -> tuple[str, str]:
+    """A key in words, and its unit."""
+    stem, _, suffix = key.rpartition("_")
+    name, unit = (stem, _UNITS[suffix]) if stem and suffix in _UNITS else (key, "")
+    return name.replace("_", " ").replace(".", ": "), unit
+
+
+def _decimals(centre: float, spread: float) -> int:
+    """Two digits of the spread."""
+    spread = max(spread, abs(centre) * 10.0 ** (2 - _MOST_DIGITS))
+    return max(0, 1 - math.floor(math.log10(spread))) if 0 < spread < math.inf else 0
+
+
+def shown(key: str, value: Any) -> str:
+    """A value with its unit, and as many digits as mean something."""
+    unit = label(key)[1]
     match value:
-        case None:
+        case None | []:
             return "none"
         case bool():
             return "yes" if value else "no"
         case int():
             text = f"{value:,}"
         case float():
-            text = format(value, ".2e" if "error" in key or "leakage" in key else _DIGITS.get(unit, ".4g"))
+            unit, size = prefixed(unit, abs(value))
+            form = ".2e" if "error" in key or "leakage" in key else _DIGITS.get(unit, ".4g")
+            text = format(value / size, ",.0f" if form == ".4g" and 1e4 <= abs(value / size) < 1e9 else form)
         case {"value": centre, "sigma": sigma}:
-            digits = _decimals(sigma)
-            text = f"{centre:.{digits}f} ± {sigma:.{digits}f}"
+            unit, size = prefixed(unit, max(abs(centre), sigma))
+            digits = _decimals(centre / size, sigma / size)
+            text = f"{centre / size:.{digits}f} ± {sigma / size:.{digits}f}"
         case {"value": centre, "low": low, "high": high}:
-            digits = _decimals((high - low) / 2)
+            digits = _decimals(centre, (high - low) / 2)
             return f"{centre:.{digits}f} {unit}".rstrip() + f"  (95 %: {low:.{digits}f} to {high:.{digits}f})"
         case [*items]:
-            return ", ".join(_shown(key, item) for item in items)
+            sentences = any(isinstance(item, str) and " " in item for item in items)
+            return ("\n" if sentences else ", ").join(shown(key, item) for item in items)
+        case {**parts}:
+            return "\n".join(f"{label(str(name))[0]} {shown(str(name), part)}" for name, part in parts.items())
         case _:
-            text = str(value)
+            return "".join(one if one.isprintable() or one == "\n" else repr(one)[1:-1] for one in str(value))
     return f"{text} {unit}".rstrip()
 
 
-def _decimals(spread: float) -> int:
-    return max(0, 1 - math.floor(math.log10(spread))) if spread > 0 else 6
+def records(rows: Sequence[Mapping[str, Any]]) -> Block:
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    cells = [[shown(key, row[key]) if row.get(key) not in (None, [], ()) else "" for key in keys] for row in rows]
+    return Block([label(key)[0] for key in keys], cells)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    table = Table(box=None, show_header=any(header), pad_edge=False)
-    for name in header:
-        table.add_column(Text(name), overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))
-    return table
-
-
-def _records(records: Sequence[Mapping[str, Any]]) -> Table:
-    keys = list(records[0])
-    return _table([_split(key)[0] for key in keys], ([_shown(key, row[key]) for key in keys] for row in records))
-
-
-def _lines(result: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _parts(result: Mapping[str, Any]) -> Iterator[tuple[str, str] | Block | str]:
+    """A name and a value for each plain entry, a table for each list of rows, and each text of several lines."""
     for key, value in result.items():
-        if key in _LEFT_OUT or (isinstance(value, list) and all(isinstance(item, dict) for item in value)):
+        if key in _LEFT_OUT or value in ([], ()) or (key in ("lab", "plot_file") and value is None):
             continue
-        if isinstance(value, dict) and "value" not in value:
-            yield from _lines(value)
+        if isinstance(value, list | tuple) and all(isinstance(item, dict) and "value" not in item for item in value):
+            yield records(value)
+        elif isinstance(value, list | tuple) and all(isinstance(item, dict) and len(item) > 3 for item in value):
+            yield records(value)
+        elif isinstance(value, dict) and "value" not in value:
+            if value and all(isinstance(item, dict) and "value" not in item for item in value.values()):
+                yield records([{key: name} | row for name, row in value.items()])
+            else:
+                yield from _parts(value)
+        elif isinstance(value, str) and "\n" in value:
+            yield shown(key, value.rstrip("\n"))
         else:
-            yield _split(key)[0], _shown(key, value)
+            yield label(key)[0], shown(key, value)
 
 
 def _history_row(entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -76,23 +108,64 @@ def _history_row(entry: Mapping[str, Any]) -> dict[str, Any]:
         f"{key.partition('.')[0]} {value:.2e}" for key, value in summary.items() if key.endswith("predicted_error")
     ]
     frequencies = {f"{mode}_ghz": summary.get(f"dressed_{mode}_ghz") for mode in ("q1", "q2")}
-    return {key: entry[key] for key in ("id", "saved_at", "routine")} | frequencies | {"gates": gates or None}
+    return {key: entry[key] for key in ("id", "saved_at", "routine")} | frequencies | {"gates": gates}
+
+
+def blocks(result: Mapping[str, Any]) -> list[Block | str]:
+    """What there is to show of a result, given as the JSON object that `--json` would print."""
+    parts = list(_parts(result))
+    lines = [part for part in parts if not isinstance(part, Block | str)]
+    found: list[Block | str] = [Block((), lines)] if lines else []
+    found += [part for part in parts if isinstance(part, Block | str)]
+    if "entries" in result:
+        found.append(records([_history_row(entry) for entry in result["entries"]]))
+    if len(costs := result.get("by_routine", {})) > ("shots" in result):
+        found.append(records([{"routine": name} | cost for name, cost in costs.items()]))
+    changed = {key: pair for key, pair in result.get("changes", {}).items() if "sigma" not in key}
+    if changed and ("history_entry" in result or any(old for old, _ in changed.values())):
+        rows = [(label(key)[0], shown(key, old), shown(key, new)) for key, (old, new) in changed.items()]
+        found.append(Block(["changed", "from", "to"], rows))
+    return found
 
 
 def show(result: Mapping[str, Any]) -> None:
-    """Print a result, given as the JSON object that `--json` would print."""
-    lines = list(_lines(result))
-    tables = [_table(["", ""], lines)] if lines else []
-    if "entries" in result:
-        tables.append(_records([_history_row(entry) for entry in result["entries"]]))
-    if "rows" in result:
-        tables.append(_records(result["rows"]))
-    if len(costs := result.get("by_routine", {})) > ("shots" in result):
-        tables.append(_records([{"routine": name} | cost for name, cost in costs.items()]))
-    changed = {key: pair for key, pair in result.get("changes", {}).items() if "sigma" not in key}
-    if "history_entry" in result or any(old for old, _ in changed.values()):
-        rows = [(_split(key)[0], _shown(key, old), _shown(key, new)) for key, (old, new) in changed.items()]
-        tables += [_table(["changed", "from", "to"], rows)] if rows else []
+    from rich.console import Console  # slow to import
+    from rich.table import Table
+    from rich.text import Text
+
     console = Console()
-    for number, table in enumerate(tables):
-        console.print(*[""] * bool(number), table, sep="\n")
+    for number, block in enumerate(blocks(result)):
+        console.line(bool(number))
+        if isinstance(block, str):
+            console.print(Text(block), soft_wrap=True)
+            continue
+        table = Table(box=None, show_header=bool(block.header), pad_edge=False)
+        for name in block.header or ("", ""):
+            table.add_column(Text(name), overflow="fold")
+        for row in block.rows:
+            table.add_row(*map(Text, row))
+        console.print(table)
+
+
+def as_html(block: Block | str) -> str:
+    def row(cells: Sequence[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells).replace("\n", "<br>") + "</tr>"
+
+    if isinstance(block, str):
+        return f"<pre>{html.escape(block)}</pre>"
+    head = f"<thead>{row(block.header, 'th')}</thead>" * bool(block.header)
+    return f"<table>{head}<tbody>{''.join(row(cells, 'td') for cells in block.rows)}</tbody></table>"
+
+
+def plain(result: Any) -> dict[str, Any]:
+    """A record or a dataclass as the JSON object that `--json` prints."""
+    found = result.model_dump(mode="json") if hasattr(result, "model_dump") else dataclasses.asdict(result)
+    return dict(found)
+
+
+class Shown:
+    """A result that shows itself in a notebook."""
+
+    def _repr_html_(self) -> str:
+        tables = "".join(map(as_html, blocks(plain(self))))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}</div>'  # a $ in a name starts no formula

@@ -1,15 +1,13 @@
 """Write gates to files, and read them back. CSV and NPY hold the samples, with the rest in a JSON file beside them."""
 
-import csv
 import io
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.inputs import read_bytes, read_object, read_text, refusing
+from labctl.inputs import read_bytes, read_object, refusing
 from labctl.openpulse import defcal
 from labctl_calibration.state import LabState
 from labctl_data.errors import BadInput
@@ -49,48 +47,30 @@ def write_gate(path: Path, gate: Gate, state: LabState) -> list[Path]:
     return list(files)
 
 
-def _plain(header: str) -> str:
-    return header.replace('"', "").lstrip("# ").strip().lower()
+def _columns(path: Path) -> dict[str, NDArray[np.float64]]:
+    from labctl.tables import read_table  # pandas is slow to import
 
-
-def _table(text: str) -> dict[str, NDArray[np.float64]]:
-    """The known columns. Lines above the header, empty rows and other columns are passed over."""
-    lines = text.splitlines()
-    headers = (n for n, line in enumerate(lines) if _TIME in re.split(r"\s*[,;\t|]\s*", _plain(line)))
-    if (top := next(headers, None)) is None:
-        raise ValueError(f"no header with a column {_TIME}, and {_FLUX} or {_DRIVE}")
-    delimiter = max(",;\t|", key=lines[top].count)
-    rows = csv.reader(lines[top:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    names = [_plain(name) for name in next(rows)]
-    columns: dict[str, list[float]] = {name: [] for name in (_TIME, _FLUX, _DRIVE) if name in names}
-    if len(columns) < 2 or _TIME not in columns or any(names.count(name) > 1 for name in columns):
-        raise ValueError(f"line {top + 1}: the header needs one column {_TIME}, and one {_FLUX} or {_DRIVE}")
-    for number, row in enumerate(rows, top + 2):
-        if not "".join(row).strip() or re.match(r"#($|[ #a-z])", row[0]):  # a comment, and not a spreadsheet's #DIV/0!
-            continue
-        if "".join(row[len(names) :]).strip():
-            raise ValueError(f"line {number} has more cells than the header; with decimal commas, separate them by ;")
-        for name, values in columns.items():
-            cell = "".join(row[names.index(name) :][:1])
-            try:
-                values.append(float(cell.replace(",", ".").replace("−", "-")))
-            except ValueError:
-                raise ValueError(f"line {number}: {name} is {cell!r}, which is not a number") from None
-    return {name: np.array(values) for name, values in columns.items()}
+    table = read_table(path, lambda name: name.lower() in (_TIME, _FLUX, _DRIVE))
+    names = [name.lower() for name in table.names]
+    found = [name for name in (_TIME, _FLUX, _DRIVE) if name in names]
+    if len(found) < 2 or _TIME not in found or any(names.count(name) > 1 for name in found):
+        raise ValueError(f"the header needs one column {_TIME}, and one {_FLUX} or {_DRIVE}")
+    columns = {name: table.numbers(names.index(name)) for name in found}
+    for name, values in columns.items():
+        if len(lines := table.rows.index[~np.isfinite(values)]):
+            raise ValueError(f"line {lines[0]}: {name} must be a finite number")
+    return columns
 
 
 def _csv_samples(path: Path) -> dict[str, Any]:
-    try:
-        columns = _table(read_text(path))
-    except csv.Error as error:
-        raise ValueError(f"not a valid CSV file, perhaps through an unclosed quote: {error}") from None
+    columns = _columns(path)
     if len(times_ns := columns[_TIME]) < 2:
         raise ValueError("a pulse needs at least two rows")
     step_ns = (times_ns[-1] - times_ns[0]) / (len(times_ns) - 1)
     if not (step_ns > 0 and np.abs(np.diff(times_ns) / step_ns - 1).max() < 0.01):
         raise ValueError(f"{_TIME} must rise in equal steps, with no row missing or repeated")
     flux = columns[_FLUX] if _FLUX in columns else columns[_DRIVE] / RWA_RAD_PER_NS_PER_PHI0
-    if _DRIVE in columns and not np.allclose(flux, columns[_DRIVE] / RWA_RAD_PER_NS_PER_PHI0, 0, 1e-4, equal_nan=True):
+    if _DRIVE in columns and not np.allclose(flux, columns[_DRIVE] / RWA_RAD_PER_NS_PER_PHI0, 0, 1e-4):
         raise ValueError(f"{_FLUX} and {_DRIVE} disagree; keep only the one that is meant")
     found = {_FLUX: flux.tolist(), "sample_rate_gsps": round(1 / step_ns, 9)}
     return found | ({"model": "rwa"} if _DRIVE in columns else {})

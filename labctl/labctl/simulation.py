@@ -2,17 +2,23 @@
 
 import importlib.util
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import pydantic
 
 import labctl.cache  # noqa: F401 (keeps compiled code between runs)
 from labctl.folder import PathName
 from labctl.gate_files import read_gate
 from labctl.inputs import ChipValues, changed_chip, check_choice, design_chip, refusing
+from labctl.results import Plotted
 from labctl_data.errors import BadInput, JobFailed
 from labctl_models import qiskit_solver, scoring
 from labctl_models.chip import Model
 from labctl_models.fidelity import GateName
 from labctl_models.gate import Gate
+
+if TYPE_CHECKING:
+    from labctl.plots import Panel
 
 Solver: TypeAlias = Literal["labctl", "qiskit-dynamics"]
 Basis: TypeAlias = Literal["dressed", "bare"]
@@ -21,10 +27,16 @@ Basis: TypeAlias = Literal["dressed", "bare"]
 _FIRST_ORDER_LIMIT = 0.1
 
 
-class Simulated(scoring.Score):
+class Simulated(scoring.Score, Plotted):
     """`notes` says what had to be assumed, and where a figure is not to be trusted."""
 
     notes: list[str]
+    played: Gate = pydantic.Field(exclude=True, repr=False)
+
+    def _panels(self) -> "list[Panel]":
+        from labctl import charts
+
+        return charts.pulse_panels(self.played, charts.budget(self.total_error, self.coherent_error, self.leakage))
 
 
 def simulate(
@@ -64,4 +76,4 @@ def simulate(
         notes.append(f"with no {path.name}.json beside it, the pulse got no bias, no filter and the best Z angles")
     if found.total_error - found.coherent_error > _FIRST_ORDER_LIMIT:
         notes.append("decoherence is taken to first order, which overstates a total error this large")
-    return Simulated(**dict(found), notes=notes)
+    return Simulated(**dict(found), notes=notes, played=played)

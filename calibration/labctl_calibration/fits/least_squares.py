@@ -42,6 +42,7 @@ class Solution:
     the noise where that is known.
     """
 
+    model: Model
     best: dict[str, float]
     fitted: Array
     residuals: Array
@@ -89,6 +90,11 @@ class Solution:
     def __getitem__(self, name: str) -> Estimate:
         index = list(self.best).index(name)
         return Estimate(value=self.best[name], sigma=np.sqrt(self.covariance[index, index]))
+
+    def smooth(self, x: Array, shown: Array | None = None) -> Array:
+        """Rows of x and the model, finely over the range of `x`. `shown` is x as a plot has it, shifted or scaled."""
+        fine, axis = (np.linspace(one.min(), one.max(), 1000) for one in (x, x if shown is None else shown))
+        return np.stack([axis, self.model(fine, **self.best)], 1)
 
     def derived(self, quantity: Callable[[Mapping[str, float]], float]) -> Estimate:
         """A function of the parameters, given by name, with their errors carried through."""
@@ -155,7 +161,7 @@ def solve(
     order = np.argsort(places, kind="stable") if places.ndim == 1 else slice(None)
     residuals = _real(np.nan_to_num((data - fitted) * weights)[order])
     values = dict(zip(names, best.tolist(), strict=True))
-    return Solution(values, fitted, residuals, spread, covariance / spread, noise is not None)
+    return Solution(model, values, fitted, residuals, spread, covariance / spread, noise is not None)
 
 
 def _descend(misses: Callable[[Array], Array], start: Array) -> tuple[float, Array, Array]:

@@ -21,6 +21,7 @@ def _turns(u: Array | float, turns: float, square: float = 0.0, cube: float = 0.
 
 
 def _rabi(u: Array, start: float, height: float, fade: float = 0.0, drift: float = 0.0, **turning: float) -> Array:
+    u = np.abs(u)
     return np.asarray(start + drift * u + height * (1 - np.exp(-fade * u) * np.cos(2 * np.pi * _turns(u, **turning))))
 
 
@@ -67,5 +68,5 @@ def fit_rabi(amplitude: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None
     bent = "square" in found.best
     notes = ["The rotation is not proportional to the amplitude, so the π amplitude is not half the period."] * bent
     labels = {"title": "Rabi oscillation", "x_label": "amplitude", "y_label": signal_label(signal)}
-    curve = Curve(**labels, x=amplitude, y=y, fitted=found.fitted)
+    curve = Curve(**labels, x=amplitude, y=y, fitted=found.fitted, smooth=found.smooth(amplitude / largest, amplitude))
     return Fit(values={"pi_amplitude": pi_amplitude, "period": period}, views=(curve,), notes=tuple(notes))

@@ -96,8 +96,10 @@ def fit_ramsey(
         listed = ", ".join(f"{one / 1e6:.6g}" for one in others)
         notes.append(f"At steps of {step_s * 1e9:.6g} ns, the aliases at {listed} MHz give the same points.")
     titles = ("Ramsey fringe, X", "Ramsey fringe, Y") if signed else ("Ramsey fringe",)
+    fine_s, fine = found.smooth(delay_s - delay_s.min(), delay_s).T
+    axes = {"x_label": "delay (s)", "y_label": signal_label(signal), "x": delay_s}
     curves = [
-        Curve(title=title, x_label="delay (s)", y_label=signal_label(signal), x=delay_s, y=part, fitted=fitted)
-        for title, part, fitted in zip(titles, parts, (found.fitted.real, found.fitted.imag), strict=False)
+        Curve(title=title, **axes, y=part(y), fitted=part(found.fitted), smooth=np.c_[fine_s.real, part(fine)])
+        for title, part in zip(titles, (np.real, np.imag), strict=False)
     ]
     return Fit(values=values, views=tuple(curves), notes=tuple(notes), aliases_hz=others)

@@ -10,7 +10,11 @@ class Refused(JobFailed):
 
 
 class Curve(Record):
-    """Measured points, and the model at the same places. Labels carry their units."""
+    """Measured points, and the model at the same places. Labels carry their units.
+
+    `smooth` has rows of x and the model between the points too, and `sigma` is each point's noise. The points are not
+    `joined` if x only numbers them.
+    """
 
     title: str
     x_label: str
@@ -18,6 +22,9 @@ class Curve(Record):
     x: Floats
     y: Floats
     fitted: Floats | None = None
+    smooth: Floats | None = None
+    sigma: Floats | None = None
+    joined: bool = True
 
 
 class Image(Record):
@@ -40,6 +47,7 @@ class Scatter(Record):
     title: str
     points: tuple[Floats, ...]
     centres: Floats
+    unit: str = "V"
 
 
 class Fit(Record):

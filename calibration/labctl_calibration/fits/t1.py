@@ -44,5 +44,6 @@ def fit_t1(
     """The time of an exponential decay, under `name`."""
     found = decay(delay_s, signal, noise=noise)
     labels = {"title": title, "x_label": "delay (s)", "y_label": signal_label(signal)}
-    curve = Curve(**labels, x=delay_s, y=project(signal), fitted=found.fitted)
+    x = np.asarray(delay_s, float)
+    curve = Curve(**labels, x=x, y=project(signal), fitted=found.fitted, smooth=found.smooth(x - x.min(), x))
     return Fit(values={name: found.derived(lambda best: 1 / best["rate"])}, views=(curve,))

@@ -1,0 +1,45 @@
+"""Set a batch's counted outcomes against what a belief predicts for them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from labctl_calibration.fits.result import Curve, Fit
+from labctl_calibration.inference.likelihood import Floats, Likelihood
+from labctl_calibration.state import LabState
+from labctl_models.belief import Batch, Estimate
+from labctl_models.program import Program
+
+
+def rests_on(state: LabState, programs: Sequence[Program]) -> bool:
+    """Whether these programs are a batch of the evidence for the state's belief."""
+    return state.belief is not None and any(batch.programs == tuple(programs) for batch in state.belief.evidence)
+
+
+def _curve(title: str, labels: tuple[str, str], x: Floats, seen: Floats, chances: Floats, shots: Floats) -> Curve:
+    sigma = np.sqrt((chances * (1 - chances) + 1 / shots) / shots)  # one count more, as small counts are not normal
+    points = {"x": x, "y": seen, "fitted": chances, "sigma": sigma}
+    return Curve(title=title, x_label=labels[0], y_label=labels[1], **{k: v.ravel() for k, v in points.items()})
+
+
+def compare(state: LabState, batch: Batch) -> Fit:
+    """The counts against the chances on the belief's likeliest chip. The values are the belief's frequencies."""
+    belief = state.known
+    likelihood = Likelihood(belief.prior, state.bench, [batch], belief.exact)
+    chances = likelihood.chances(belief.peaks[:1] if len(belief.peaks) else belief.mean()[None])[0]
+    seen = batch.counts / (shots := batch.counts.sum(1, keepdims=True))
+    # The chance that each qubit is read above level 0, with the programs in order of their length.
+    order = np.argsort([program.readout.start_ns for program in batch.programs], kind="stable")
+    excited = np.array([[outcome // 3 > 0, outcome % 3 > 0] for outcome in range(9)], float)
+    seen_up, chances_up = (shares[order] @ excited for shares in (seen, chances))
+    labels, places = ("program, from the shortest to the longest", "share of shots excited"), np.arange(1.0, len(seen) + 1)
+    views = [
+        _curve(f"Qubit {k + 1}", labels, places, seen_up[:, k], chances_up[:, k], shots[order, 0]).replace(joined=False)
+        for k in range(2)
+    ]
+    views.append(_curve("All nine outcomes", ("predicted chance", "counted share"), chances, seen, chances, shots))
+    verdict = "explains" if likelihood.explains(chances, np.random.default_rng(0)) else "does not explain"
+    source = "that took them in" if rests_on(state, batch.programs) else "from before them, which did not take them in"
+    values = {name: value for name, value in state.calibration or () if isinstance(value, Estimate)}
+    notes = (f"The shots are set against the belief {source}. Its likeliest chip {verdict} them.",)
+    return Fit(values=values, views=tuple(views), notes=notes)

@@ -1,0 +1,113 @@
+"""Panels on what a lab knows: its gates, its belief, its shots and its history."""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from labctl.archive import Archive
+from labctl.display import label, prefixed, shown
+from labctl.plots import Panel
+from labctl_calibration.state import LabState
+from labctl_data.history import Entry
+from labctl_models.belief import Belief
+from labctl_models.gate import Gate
+from labctl_models.scoring import errors, responses
+
+_BUDGET_CHIPS, _MOST_BELIEFS = 64, 30
+
+
+def bars(title: str, key: str, sizes: Mapping[str, float]) -> Panel:
+    """`key` says how the sizes are written."""
+
+    def panel(axes: Axes) -> None:
+        axes.barh(range(len(sizes)), list(sizes.values()), 0.7, color="C5")
+        for row, (name, size) in enumerate(sizes.items()):
+            axes.annotate(f"{name}: {shown(key, size)}", (0, row), (4, 0), textcoords="offset points", va="center")
+        axes.set(title=title, xlabel=label(key)[0], yticks=[], ylim=(len(sizes) - 0.4, -0.6))
+
+    return panel
+
+
+def _waveform(gate: Gate, axes: Axes) -> None:
+    edges_ns = np.arange(len(gate.flux_phi0) + 1) / gate.sample_rate_gsps
+    axes.stairs(gate.flux_phi0, edges_ns, linewidth=1.5, label="as it should arrive")
+    if not np.allclose(played := gate.played(), gate.flux_phi0):
+        axes.stairs(played, edges_ns, linewidth=1, label="predistorted")
+        axes.legend()
+    axes.set(title=f"Waveform of {gate.gate}", xlabel="time (ns)", ylabel="flux (Φ0)")
+
+
+def _spectrum(gate: Gate, axes: Axes) -> None:
+    """Of the staircase that the AWG plays: holding each sample weights the spectrum by a sinc."""
+    rate, size = gate.sample_rate_gsps, max(2048, 8 * len(gate.flux_phi0))
+    ghz = np.fft.rfftfreq(size, 1 / rate)
+    spectrum = np.abs(np.fft.rfft(gate.played(), size) * np.sinc(ghz / rate)) / rate
+    axes.semilogy(ghz, spectrum.clip(1e-4 * spectrum.max() + 1e-12), linewidth=1.2)
+    axes.axvline(abs(gate.frame_ghz[0] - gate.frame_ghz[1]), color="C1", linewidth=1, label="the qubits' detuning")
+    axes.set(title="Its spectrum", xlabel="frequency (GHz)", ylabel="amplitude (Φ0 ns)", xlim=(0, min(rate / 2, 3)))
+    axes.legend()
+
+
+def budget(total: float, coherent: float, leakage: float) -> dict[str, float]:
+    """Miscalibration is the coherent error that does not leak."""
+    return {"decoherence": total - coherent, "leakage": leakage, "miscalibration": max(coherent - leakage, 0.0)}
+
+
+def believed_budget(belief: Belief, gate: Gate) -> dict[str, float]:
+    """The parts of a gate's error, as means over the belief."""
+    found = errors(gate, responses(gate, belief.prior.chips(belief.sample(_BUDGET_CHIPS, np.random.default_rng(0)))))
+    return budget(*(float(part.mean()) for part in (found.total, found.coherent, found.leakage)))
+
+
+def pulse_panels(gate: Gate, parts: Mapping[str, float] | None) -> list[Panel]:
+    panels: list[Panel] = [functools.partial(_waveform, gate), functools.partial(_spectrum, gate)]
+    return [*panels, bars("Error budget, by the model", "error", parts)] if parts else panels
+
+
+def gate_panels(state: LabState, gate: Gate) -> list[Panel]:
+    return pulse_panels(gate, state.belief and believed_budget(state.belief, gate))
+
+
+def narrowing(archive: Archive, entries: Sequence[int]) -> list[Panel]:
+    """How wide the belief is in each parameter at these entries of the history, or at an even choice of them."""
+    widths: dict[str, dict[int, float]] = {}
+    for entry in sorted({entries[round(k)] for k in np.linspace(0, len(entries) - 1, _MOST_BELIEFS)}):
+        state = archive.state(entry)
+        names = (state.belief.prior if state.belief else state.drift).names
+        shares = np.sqrt(3 * np.diag(state.belief.covariance())) if state.belief else np.ones(len(names))
+        for name, share in zip(names, shares, strict=True):  # a flat prior from -1 to 1 has a variance of a third
+            widths.setdefault(name, {})[entry] = share
+
+    def panel(names: list[str], axes: Axes) -> None:
+        for name in names:
+            axes.semilogy(list(widths[name]), list(widths[name].values()), ".-", label=label(name)[0], linewidth=1)
+        axes.set(title="The belief narrowing", xlabel="history entry", ylabel="sigma, as a share of the prior's")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.legend(ncols=2)
+
+    groups = [*widths][:3], [*widths][3:10], [*widths][10:]
+    return [functools.partial(panel, names) for names in groups if names]
+
+
+def _parameter(key: str, entries: Sequence[Entry], axes: Axes) -> None:
+    stem, _, suffix = key.rpartition("_")
+    ids = [entry.id for entry in entries]
+    values, sigmas = (
+        np.array([entry.summary.get(name, np.nan) for entry in entries], float) for name in (key, f"{stem}.sigma_{suffix}")
+    )
+    unit, size = prefixed(label(key)[1], float(np.nanmax(np.abs(values))))
+    axes.plot(ids, values / size, "o-", drawstyle="steps-post", markersize=3 if len(ids) < 100 else 1, linewidth=1)
+    axes.fill_between(ids, (values - sigmas) / size, (values + sigmas) / size, step="post", alpha=0.2, linewidth=0)
+    axes.set(title=label(key)[0] + f" ({unit})" * bool(unit), xlabel="history entry", xlim=(ids[0] - 0.5, ids[-1] + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def parameter_histories(entries: Sequence[Entry]) -> dict[str, Panel]:
+    """A panel for each number in the entries' summaries, by its key. A band shows one sigma."""
+    pairs = [pair for entry in entries for pair in entry.summary.items()]
+    texts = {key for key, value in pairs if isinstance(value, str)}
+    keys = dict.fromkeys(key for key, _ in pairs if key not in texts and ".sigma" not in key)
+    return {key: functools.partial(_parameter, key, entries) for key in keys}

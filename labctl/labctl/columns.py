@@ -1,0 +1,200 @@
+"""What the columns of a lab's table mean, and their units. A unit is read from a name or given, and never guessed."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from labctl.tables import Table, read_table
+
+SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
+HERTZ = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
+VOLTS = {"v": 1.0, "mv": 1e-3, "uv": 1e-6, "nv": 1e-9}
+_RADIANS = {"rad": 1.0, "deg": np.pi / 180}
+_DECIBELS = ("db", "dbm")
+_UNITS = {*SECONDS, *HERTZ, *VOLTS, *_RADIANS, *_DECIBELS, "au", "a", "ma", "ua", "phi0"}
+_SPELLINGS = {
+    "[µμ]": "u",
+    "°": " deg",
+    r"a\.u\.?|arb\.?( units?)?": "au",
+    "nano": "n",
+    "micro": "u",
+    "milli": "m",
+    "sec(ond)?s?": "s",
+    "volts?(?!age)": "v",
+    "degrees?": "deg",
+    "radians?": "rad",
+}
+_NAMES = {
+    "delay": "delay wait time t tau duration length idle",
+    "amplitude": "amplitude amp ampl gain drive",
+    "bias": "bias flux current offset",
+    "frequency": "frequency freq f",
+    "prepared state": "prepared prep state level label",
+    "I": "i re real",
+    "Q": "q im imag imaginary",
+    "X quadrature": "mx x sx",
+    "Y quadrature": "my y sy",
+    "phase": "phase angle",
+    "magnitude": "magnitude mag abs signal s21",
+    "population": "p p0 p1 pe population pop probability prob",
+    "role": "role",
+    "qubit": "qubit",
+}
+"""The words by which a column is known."""
+
+_ERRORS = {"err", "error", "std", "stderr", "sigma", "sd", "sem", "uncertainty"}
+_PLAUSIBLE = {"delay": (1e-10, 10.0), "frequency": (1e5, 1e12)}
+"""The range of a sweep's largest value, in s or Hz."""
+
+
+class Column(NamedTuple):
+    number: int
+    name: str
+    words: frozenset[str]
+    unit: str | None
+
+
+def _words(name: str) -> list[str]:
+    name = re.sub("(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name).lower()  # DelayNs
+    for spelling, plain in _SPELLINGS.items():
+        name = re.sub(spelling, plain, name)
+    return re.findall(r"[^\W_]+", name)
+
+
+def _column(number: int, name: str) -> Column:
+    """A name with a factor, such as `delay (10 ns)`, has no unit that can be trusted."""
+    *words, last = _words(name) or [""]
+    has_unit = bool(words) and last in _UNITS and not words[-1][0].isdigit() and words[-1] != "per"
+    words = words if has_unit else [*words, last]
+    plain = {word.removesuffix("s") if len(word) > 3 else word for word in words}
+    return Column(number, name, frozenset(plain), last if has_unit else None)
+
+
+def _known(name: str) -> bool:
+    """Titles use the same words, but more of them."""
+    column = _column(0, name)
+    return len(column.words) < 4 and bool(column.unit or column.words & set(" ".join(_NAMES.values()).split()))
+
+
+@dataclass
+class Columns:
+    """Hands out each column of a table once. Raises ValueError where the table leaves a meaning or a unit open."""
+
+    table: Table
+    left: list[Column]
+    notes: list[str]
+
+    @classmethod
+    def read(cls, path: Path) -> "Columns":
+        """The rows of data: those with the role of a calibration point are left out."""
+        table = read_table(path, _known, lambda cell: "".join(_words(cell)) in _UNITS)
+        columns = [_column(*one) for one in enumerate(table.names) if one[1] and table.rows[one[0]].notna().any()]
+        found = cls(table, columns, [])
+        if qubit := found._only("qubit", exactly=True):
+            if len(qubits := table.labels(qubit.number).unique()) > 1:
+                raise ValueError(f"{qubit.name} has {len(qubits)} different values; give each qubit its own file")
+        if role := found._only("role", exactly=True):
+            roles = table.labels(role.number)
+            if len(odd := roles[~roles.str.fullmatch("data|cal.*|")]):
+                raise ValueError(f"line {odd.index[0]}: {role.name} is {odd.iloc[0]!r}, and must be data or cal_...")
+            if calibrations := int((is_calibration := roles.str.startswith("cal")).sum()):
+                found.table = table.where(~is_calibration)
+                found.notes.append(f"{calibrations:,} calibration points are left out.")
+        return found
+
+    def _matching(self, meaning: str, exactly: bool = False) -> list[Column]:
+        words = set(_NAMES[meaning].split())
+        found = [c for c in self.left if (c.words <= words if exactly else c.words & words) and not c.words & _ERRORS]
+        return [column for column in found if column.words <= words] or found
+
+    def _take(self, column: Column) -> Column:
+        self.left.remove(column)
+        return column
+
+    def _only(self, meaning: str, exactly: bool = False) -> Column | None:
+        return self._take(found[0]) if len(found := self._matching(meaning, exactly)) == 1 else None
+
+    def _unclear(self, meaning: str, option: str) -> ValueError:
+        names = ", ".join(name for name in self.table.names if name)
+        return ValueError(f"cannot tell which column is the {meaning} among {names}; name it with {option}")
+
+    def named(self, name: str) -> Column:
+        if len(found := [column for column in self.left if column.name.lower() == name.strip().lower()]) != 1:
+            raise ValueError(f"there must be one column {name!r}, and the file has {', '.join(self.table.names)}")
+        return self._take(found[0])
+
+    def find(self, meaning: str, name: str | None = None, units: Sequence[str] = (), option: str = "--x") -> Column:
+        """The column of this name, or else the one whose words or `units` give it this meaning."""
+        if name is not None:
+            return self.named(name)
+        found = self._matching(meaning)
+        found = [c for c in found if c.unit in units] or found or [c for c in self.left if c.unit in units]
+        if len(found) != 1:
+            raise self._unclear(meaning, option)
+        return self._take(found[0])
+
+    def numbers(self, column: Column) -> NDArray[np.float64]:
+        if np.isinf(values := self.table.numbers(column.number)).any():
+            raise ValueError(f"line {self.table.rows.index[np.isinf(values)][0]}: {column.name} is infinite")
+        return values
+
+    def measured(self, meaning: str, name: str | None, unit: str | None, option: str = "--x") -> NDArray[np.float64]:
+        """A delay in s or a frequency in Hz. `unit` stands in where the column's name has none."""
+        scales, (least, most) = SECONDS if meaning == "delay" else HERTZ, _PLAUSIBLE[meaning]
+        column, given, choices = self.find(meaning, name, [*scales], option), unit and "".join(_words(unit)), [*scales]
+        if given and given not in scales:
+            raise ValueError(f"the unit of the {meaning} must be one of {', '.join(choices)}, not {unit!r}")
+        if given and column.unit in scales and column.unit != given:
+            raise ValueError(f"{column.name} is in {column.unit} by its name, and in {given} by --unit")
+        if (used := given or column.unit) not in scales:
+            raise ValueError(
+                f"{column.name} has no unit that is known; end its name with one of _{', _'.join(choices)}, "
+                "or give --unit"
+            )
+        values = self.numbers(column)
+        if (largest := np.nanmax(np.abs(values), initial=0)) and not least <= largest * scales[used] <= most:
+            likely = min(scales, key=lambda one: abs(np.log(largest * scales[one] / (1e-5 if least < 1 else 5e9))))
+            raise ValueError(f"{column.name} reaches {largest:g} {used}, which is unphysical; is it in {likely}?")
+        return np.asarray(values * scales[used])
+
+    def _iq(self, i: Column, q: Column) -> tuple[NDArray[Any], bool]:
+        if not (in_volts := i.unit in VOLTS and q.unit in VOLTS) and i.unit != q.unit:
+            raise ValueError(f"{i.name} and {q.name} must have the same unit")
+        real, imaginary = (self.numbers(column) * VOLTS.get(column.unit or "", 1.0) for column in (i, q))
+        return real + 1j * imaginary, in_volts
+
+    def _one(self, column: Column) -> NDArray[np.float64]:
+        values = self.numbers(column)
+        return 10 ** (values / 20) if column.unit in _DECIBELS else values * VOLTS.get(column.unit or "", 1.0)
+
+    def signal(self, names: Sequence[str] = ()) -> tuple[NDArray[Any], bool]:
+        """From I and Q, from a magnitude and a phase, or from one column, and whether it is in V."""
+        chosen = [self.named(name) for name in names]
+        if not chosen and len(self._matching("I")) == len(self._matching("Q")) == 1:
+            chosen = [self.find("I"), self.find("Q")]
+        if len(chosen) == 2:
+            return self._iq(*chosen)
+        phases = [column for column in self._matching("phase") if column.unit in _RADIANS] * (not chosen)
+        others = [column for column in self.left if not column.words & _ERRORS]
+        sizes = [column for column in self._matching("magnitude") if column not in phases]
+        sizes = sizes or self._matching("amplitude") * bool(phases)
+        if len(found := chosen or self._matching("population") or sizes or others) != 1:
+            raise self._unclear("signal", "--y, or I and Q with two")
+        values = self._one(found[0])
+        if found == sizes and len(phases) == 1:
+            values = values * np.exp(1j * self.numbers(phases[0]) * _RADIANS[str(phases[0].unit)])
+        return values, found[0].unit in VOLTS
+
+    def complete(self, *columns: NDArray[Any]) -> list[NDArray[Any]]:
+        """The columns without the rows in which a value is missing."""
+        if not (whole := np.logical_and.reduce([~np.isnan(column) for column in columns])).any():
+            raise ValueError("there is no row of data with all its values")
+        if not whole.all():
+            first = self.table.rows.index[~whole][0]
+            self.notes.append(f"Rows with a missing value are left out: {np.sum(~whole):,}, from line {first}.")
+        return [column[whole] for column in columns]
