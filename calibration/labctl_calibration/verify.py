@@ -195,6 +195,8 @@ def analyse(state: LabState, batch: Batch) -> Fit:
         values = {"cycle_error": _estimate(3 / 4 * (1 - _decay(cycles, _ANYTHING)))}
         return Fit(values=values, views=(with_gate,), notes=("This small batch only finds the useful depth.",))
     leaked = np.concatenate([depth.seen[0][:, _LEAKED].sum(1) for depth in cycles])
-    leakage = Curve(title="Leakage with the gate", x_label="cycles", y_label="share in level 2", x=with_gate.x, y=leaked)
+    leakage = Curve(
+        title="Leakage with the gate", x_label="cycles", y_label="share in level 2", x=with_gate.x, y=leaked
+    )
     values = dict(zip(("error", "leakage"), map(_estimate, _errors(cycles, layers)), strict=True))
     return Fit(values=values, views=(with_gate, _curve("Layers alone", layers), leakage))

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from labctl.archive import Archive
-from labctl.display import label, prefixed, shown
+from labctl.display import label, prefixed, shown, sigma_key
 from labctl.plots import Panel
 from labctl_calibration.state import LabState
 from labctl_data.history import Entry
@@ -26,7 +26,8 @@ def bars(title: str, key: str, sizes: Mapping[str, float]) -> Panel:
         axes.barh(range(len(sizes)), list(sizes.values()), 0.7, color="C5")
         for row, (name, size) in enumerate(sizes.items()):
             axes.annotate(f"{name}: {shown(key, size)}", (0, row), (4, 0), textcoords="offset points", va="center")
-        axes.set(title=title, xlabel=label(key)[0], yticks=[], ylim=(len(sizes) - 0.4, -0.6))
+        axes.set(title=title, xticks=[], yticks=[], ylim=(len(sizes) - 0.4, -0.6))
+        axes.spines.bottom.set_visible(False)
 
     return panel
 
@@ -68,7 +69,7 @@ def pulse_panels(gate: Gate, parts: Mapping[str, float] | None) -> list[Panel]:
 
 
 def gate_panels(state: LabState, gate: Gate) -> list[Panel]:
-    return pulse_panels(gate, state.belief and believed_budget(state.belief, gate))
+    return pulse_panels(gate, believed_budget(state.belief, gate) if state.belief else None)
 
 
 def narrowing(archive: Archive, entries: Sequence[int]) -> list[Panel]:
@@ -93,15 +94,17 @@ def narrowing(archive: Archive, entries: Sequence[int]) -> list[Panel]:
 
 
 def _parameter(key: str, entries: Sequence[Entry], axes: Axes) -> None:
-    stem, _, suffix = key.rpartition("_")
     ids = [entry.id for entry in entries]
     values, sigmas = (
-        np.array([entry.summary.get(name, np.nan) for entry in entries], float) for name in (key, f"{stem}.sigma_{suffix}")
+        np.array([entry.summary.get(name, np.nan) for entry in entries], float)
+        for name in (key, sigma_key(key))
     )
     unit, size = prefixed(label(key)[1], float(np.nanmax(np.abs(values))))
     axes.plot(ids, values / size, "o-", drawstyle="steps-post", markersize=3 if len(ids) < 100 else 1, linewidth=1)
     axes.fill_between(ids, (values - sigmas) / size, (values + sigmas) / size, step="post", alpha=0.2, linewidth=0)
-    axes.set(title=label(key)[0] + f" ({unit})" * bool(unit), xlabel="history entry", xlim=(ids[0] - 0.5, ids[-1] + 0.5))
+    axes.set(
+        title=label(key)[0] + f" ({unit})" * bool(unit), xlabel="history entry", xlim=(ids[0] - 0.5, ids[-1] + 0.5)
+    )
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 

@@ -47,6 +47,7 @@ _NAMES = {
 }
 """The words by which a column is known."""
 
+_WORDS = set(" ".join(_NAMES.values()).split())
 _ERRORS = {"err", "error", "std", "stderr", "sigma", "sd", "sem", "uncertainty"}
 _PLAUSIBLE = {"delay": (1e-10, 10.0), "frequency": (1e5, 1e12)}
 """The range of a sweep's largest value, in s or Hz."""
@@ -71,14 +72,14 @@ def _column(number: int, name: str) -> Column:
     *words, last = _words(name) or [""]
     has_unit = bool(words) and last in _UNITS and not words[-1][0].isdigit() and words[-1] != "per"
     words = words if has_unit else [*words, last]
-    plain = {word.removesuffix("s") if len(word) > 3 else word for word in words}
+    plain = {word[:-1] if word[:-1] in _WORDS and word.endswith("s") else word for word in words}
     return Column(number, name, frozenset(plain), last if has_unit else None)
 
 
 def _known(name: str) -> bool:
     """Titles use the same words, but more of them."""
     column = _column(0, name)
-    return len(column.words) < 4 and bool(column.unit or column.words & set(" ".join(_NAMES.values()).split()))
+    return len(column.words) < 4 and bool(column.unit or column.words & _WORDS)
 
 
 @dataclass
@@ -95,9 +96,9 @@ class Columns:
         table = read_table(path, _known, lambda cell: "".join(_words(cell)) in _UNITS)
         columns = [_column(*one) for one in enumerate(table.names) if one[1] and table.rows[one[0]].notna().any()]
         found = cls(table, columns, [])
-        if qubit := found._only("qubit", exactly=True):
-            if len(qubits := table.labels(qubit.number).unique()) > 1:
-                raise ValueError(f"{qubit.name} has {len(qubits)} different values; give each qubit its own file")
+        qubit = found._only("qubit", exactly=True)
+        if qubit and len(qubits := table.labels(qubit.number).unique()) > 1:
+            raise ValueError(f"{qubit.name} has {len(qubits)} different values; give each qubit its own file")
         if role := found._only("role", exactly=True):
             roles = table.labels(role.number)
             if len(odd := roles[~roles.str.fullmatch("data|cal.*|")]):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 _UNITS = {
     **{unit.lower(): unit for unit in ("GHz", "MHz", "kHz", "Hz", "ns", "ms", "s", "V", "rad", "dB", "dBm")},
-    **{"us": "µs", "phi0": "Φ0", "au": ""},
+    **{"us": "µs", "phi0": "Φ0", "au": "", "bytes": "bytes"},
 }
 _PREFIXES = {"Hz": ("", "k", "M", "G"), "s": ("", "m", "µ", "n"), "V": ("", "m", "µ", "n")}
 _DIGITS = {"GHz": ".6f", "Φ0": ".5f"}
@@ -37,6 +37,12 @@ def label(key: str) -> tuple[str, str]:
     stem, _, suffix = key.rpartition("_")
     name, unit = (stem, _UNITS[suffix]) if stem and suffix in _UNITS else (key, "")
     return name.replace("_", " ").replace(".", ": "), unit
+
+
+def sigma_key(key: str) -> str:
+    """Where a summary keeps the sigma of a value."""
+    stem, _, unit = key.rpartition("_")
+    return f"{stem}.sigma_{unit}"
 
 
 def _decimals(centre: float, spread: float) -> int:
@@ -82,17 +88,24 @@ def records(rows: Sequence[Mapping[str, Any]]) -> Block:
     return Block([label(key)[0] for key in keys], cells)
 
 
+def _is_row(value: Any) -> bool:
+    """Whether it has named parts, and is not one value with its error."""
+    return isinstance(value, dict) and set(value) not in ({"value", "sigma"}, {"value", "low", "high"})
+
+
 def _parts(result: Mapping[str, Any]) -> Iterator[tuple[str, str] | Block | str]:
     """A name and a value for each plain entry, a table for each list of rows, and each text of several lines."""
     for key, value in result.items():
-        if key in _LEFT_OUT or value in ([], ()) or (key in ("lab", "plot_file") and value is None):
+        if (sigma := result.get(sigma_key(key))) is not None:
+            value = {"value": value, "sigma": sigma}
+        if key in _LEFT_OUT or ".sigma" in key or value in ([], ()) or (key in ("lab", "plot_file") and value is None):
             continue
-        if isinstance(value, list | tuple) and all(isinstance(item, dict) and "value" not in item for item in value):
+        if isinstance(value, list | tuple) and all(map(_is_row, value)):
             yield records(value)
-        elif isinstance(value, list | tuple) and all(isinstance(item, dict) and len(item) > 3 for item in value):
-            yield records(value)
-        elif isinstance(value, dict) and "value" not in value:
-            if value and all(isinstance(item, dict) and "value" not in item for item in value.values()):
+        elif key == "notes":
+            yield shown(key, "\n".join(value))
+        elif _is_row(value):
+            if value and all(map(_is_row, value.values())):
                 yield records([{key: name} | row for name, row in value.items()])
             else:
                 yield from _parts(value)
@@ -152,7 +165,7 @@ def as_html(block: Block | str) -> str:
         return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in cells).replace("\n", "<br>") + "</tr>"
 
     if isinstance(block, str):
-        return f"<pre>{html.escape(block)}</pre>"
+        return f"<pre style='white-space: pre-wrap'>{html.escape(block)}</pre>"
     head = f"<thead>{row(block.header, 'th')}</thead>" * bool(block.header)
     return f"<table>{head}<tbody>{''.join(row(cells, 'td') for cells in block.rows)}</tbody></table>"
 

@@ -117,7 +117,7 @@ def fit(
 
 
 def fit_run(lab: LabFolder | PathName, run: int | str | None = None) -> Fitted:
-    """Repeat the analysis of a run, given by its number or as the last of a routine. By default it is the last of all."""
+    """Repeat the analysis of a run, given by its number or as the last of a routine. By default the last of all."""
     from labctl.archive import Archive  # slow to import
 
     archive = Archive(lab)

@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -22,7 +23,7 @@ from labctl_data.files import staged
 Panel: TypeAlias = Curve | Image | Scatter | Callable[[Axes], object]
 SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_POINTS = 2000
-_WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW, _ABOVE = 5.0, 3.7, 0.85, 0.2, 0.6, 0.4
+_WIDTH, _HEIGHT, _LEFT, _RIGHT, _BELOW, _ABOVE = 5.0, 3.7, 0.95, 0.15, 0.6, 0.4
 """A panel and its margins, in inches. Fixed margins draw several times faster than fitted ones."""
 
 _STYLE: Any = {
@@ -35,7 +36,7 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "axes.formatter.limits": (-4, 6),
     "axes.formatter.offset_threshold": 6,
-    "axes.prop_cycle": mpl.cycler(color=["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]),
+    "axes.prop_cycle": "cycler(color=['#0072b2', '#d55e00', '#009e73', '#cc79a7', '#e69f00', '#56b4e9', '#555555'])",
     "legend.frameon": False,
     "legend.fontsize": 8,
 }
@@ -77,7 +78,7 @@ def _curve(axes: Axes, curve: Curve) -> None:
     x, y = _averaged(curve.x[order] / x_size, group), _averaged(curve.y[order] / y_size, group)
     dots: Any = {"marker": "o", "linestyle": "", "markersize": 3 if len(x) < 300 else 1.5, "markeredgewidth": 0}
     axes.plot(x, y, **dots)
-    axes.set(title=curve.title + f" (means of {group:,} points)" * (group > 1), ylabel=y_label)
+    axes.set(title=curve.title + f" (means of {group:,} points)" * (group > 1), ylabel=textwrap.fill(y_label, 30))
     if curve.fitted is None:
         axes.set_xlabel(x_label)
         return
@@ -90,6 +91,8 @@ def _curve(axes: Axes, curve: Curve) -> None:
     below = axes.figure.add_axes((left, bottom, width, 0.24 * height), sharex=axes)
     below.axhline(0, color="C1", linewidth=1.2)
     sigma = 1.0 if curve.sigma is None else _averaged(curve.sigma[order] / y_size, group) / np.sqrt(group)
+    if curve.sigma is not None and not curve.joined:
+        axes.vlines(x, y - sigma, y + sigma, linewidth=0.8)
     below.plot(x, (y - fitted) / sigma, **dots)
     if not curve.joined:
         below.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -99,13 +102,14 @@ def _curve(axes: Axes, curve: Curve) -> None:
 def _image(axes: Axes, image: Image) -> None:
     (x_label, x_size), (y_label, y_size) = _scaled(image.x_label, image.x), _scaled(image.y_label, image.y)
     mesh = axes.pcolormesh(image.x / x_size, image.y / y_size, image.z, shading="nearest", rasterized=True)
+    axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     if image.path is not None:
-        axes.plot(*(image.path / [x_size, y_size]).T, color="C1", linewidth=1.2, scalex=False, scaley=False)
+        axes.plot(*(image.path / [x_size, y_size]).T, color="C1", linewidth=1.2)
     axes.set(title=image.title, xlabel=x_label, ylabel=y_label)
     left, bottom, width, height = axes.get_position().bounds
-    axes.set_position((left, bottom, 0.8 * width, height))
-    bar = axes.figure.add_axes((left + 0.82 * width, bottom, 0.03 * width, height))
-    axes.figure.colorbar(mesh, bar, label=image.z_label)
+    axes.set_position((left, bottom, 0.74 * width, height))
+    bar = axes.figure.add_axes((left + 0.76 * width, bottom, 0.03 * width, height))
+    axes.figure.colorbar(mesh, bar, label=textwrap.fill(image.z_label, 40))
 
 
 def _scatter(axes: Axes, scatter: Scatter) -> None:

@@ -53,9 +53,9 @@ def _spreadsheet(rows: Sequence[Mapping[str, Any]]) -> str:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
     keys = list(dict.fromkeys(key for row in rows for key in row))
-    csv.writer(file := io.StringIO()).writerows(
-        map(cell, row) for row in [keys, *([row.get(key) for key in keys] for row in rows)]
-    )
+    writer = csv.writer(file := io.StringIO())
+    writer.writerow(map(cell, keys))
+    writer.writerows([cell(row.get(key)) for key in keys] for row in rows)
     return _embedded("text/csv", file.getvalue().encode("utf-8-sig"))
 
 
@@ -110,7 +110,7 @@ def _page(archive: Archive, drawn: Sequence[Run], note: str | None, progress: Pr
     entries = [entry for entry in archive.lab.history().entries if entry.id <= archive.latest_entry]
     known = identify.parameters(state.belief) if state.belief else {}
     shots = {name: cost.shots for name, cost in account.by_routine.items()}
-    runs, routines = [dataclasses.asdict(run) for run in archive.runs], collections.defaultdict(list)
+    runs = [dataclasses.asdict(run) for run in archive.runs]
     parts = {
         "status": _tables(display.plain(archive.lab.status())),
         "gates": list(_gates(state)),
@@ -120,13 +120,21 @@ def _page(archive: Archive, drawn: Sequence[Run], note: str | None, progress: Pr
         "spending": _picture([charts.bars("Shots by routine", "shots", shots)] if shots else []),
         "parameters": {display.label(k)[0]: _picture([v]) for k, v in charts.parameter_histories(entries).items()},
         "changes": _tables({"rows": list(_changes(entries))}),
-        "history_csv": _spreadsheet([{"entry": e.id, "saved_at": e.saved_at, "routine": e.routine} | e.summary for e in entries]),
+        "history_csv": _spreadsheet(
+            [{"entry": e.id, "saved_at": e.saved_at, "routine": e.routine} | e.summary for e in entries]
+        ),
         "runs_csv": _spreadsheet(runs),
         "all_runs": _tables({"rows": runs}),
     }
+    routines: dict[str, list[dict[str, Any]]] = collections.defaultdict(list)
     for run in _runs(archive, drawn, progress):
         routines[run["routine"]].insert(0, run)
-    counts = {"runs": len(runs), "drawn": len(drawn), "entries": len(entries), "listed": min(len(entries), _MOST_CHANGES)}
+    counts = {
+        "runs": len(runs),
+        "drawn": len(drawn),
+        "entries": len(entries),
+        "listed": min(len(entries), _MOST_CHANGES),
+    }
     pages = jinja2.Environment(loader=jinja2.PackageLoader("labctl", "."), autoescape=True, trim_blocks=True)
     about = {"name": archive.lab.path.resolve().name, "note": note, "written_at": timestamp(), "counts": counts}
     return pages.get_template("report.html.j2").render(**about, **parts, routines=routines)

@@ -15,11 +15,9 @@ from labctl_models.belief import Estimate, Interval
 from labctl_models.fidelity import GateName
 from labctl_models.records import Record
 
-
 if TYPE_CHECKING:  # matplotlib is slow to import
     from labctl.archive import Archive
     from labctl.plots import Panel, Plot
-
 
 
 class Plotted(Record, Shown):

@@ -106,7 +106,6 @@ def _parsed(body: str, top: int, delimiter: str, columns: int, decimal: str) -> 
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=[""],
-            float_precision="round_trip",
             low_memory=False,
         )
     except pd.errors.ParserError as error:

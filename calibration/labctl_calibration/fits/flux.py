@@ -30,7 +30,8 @@ def line(frequency: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None = N
         cost, (height, floor) = linear(y, _lorentzian(x, centre, width, 1, 0), 1.0)
         starts.append((cost, {"centre": centre, "width": width, "height": height, "floor": floor}))
     found = fit_curve(_lorentzian, x, y, min(starts, key=lambda one: one[0])[1], what="line", noise=noise)
-    if not x.min() < found.best["centre"] < x.max() or abs(found.best["width"]) > np.ptp(x):
+    margin = abs(found.best["width"]) / 4
+    if not x.min() + margin < found.best["centre"] < x.max() - margin or margin > np.ptp(x) / 4:
         raise Refused("the line is not inside the sweep")
     return found
 

@@ -32,7 +32,10 @@ def compare(state: LabState, batch: Batch) -> Fit:
     order = np.argsort([program.readout.start_ns for program in batch.programs], kind="stable")
     excited = np.array([[outcome // 3 > 0, outcome % 3 > 0] for outcome in range(9)], float)
     seen_up, chances_up = (shares[order] @ excited for shares in (seen, chances))
-    labels, places = ("program, from the shortest to the longest", "share of shots excited"), np.arange(1.0, len(seen) + 1)
+    labels, places = (
+        ("program, from the shortest to the longest", "share of shots excited"),
+        np.arange(1.0, len(seen) + 1),
+    )
     views = [
         _curve(f"Qubit {k + 1}", labels, places, seen_up[:, k], chances_up[:, k], shots[order, 0]).replace(joined=False)
         for k in range(2)

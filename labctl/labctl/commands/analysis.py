@@ -43,7 +43,9 @@ def fit(
             raise BadInput("a stored run knows its columns and units; leave out --x, --y, --unit and --detuning-mhz")
         found = fitting.fit_run(lab, file)
     elif file is None:
-        raise BadInput("name the kind of fit and a file, as in `labctl fit t1 FILE`, or a run, as in `labctl fit run 3`")
+        raise BadInput(
+            "name the kind of fit and a file, as in `labctl fit t1 FILE`, or a run, as in `labctl fit run 3`"
+        )
     else:
         found = fitting.fit(unchecked(kind), file, x=x or (), y=y or (), unit=unit, detuning_mhz=detuning_mhz)
     if plot or (not no_plot and os.access(".", os.W_OK)):
