@@ -96,8 +96,7 @@ def narrowing(archive: Archive, entries: Sequence[int]) -> list[Panel]:
 def _parameter(key: str, entries: Sequence[Entry], axes: Axes) -> None:
     ids = [entry.id for entry in entries]
     values, sigmas = (
-        np.array([entry.summary.get(name, np.nan) for entry in entries], float)
-        for name in (key, sigma_key(key))
+        np.array([entry.summary.get(name, np.nan) for entry in entries], float) for name in (key, sigma_key(key))
     )
     unit, size = prefixed(label(key)[1], float(np.nanmax(np.abs(values))))
     axes.plot(ids, values / size, "o-", drawstyle="steps-post", markersize=3 if len(ids) < 100 else 1, linewidth=1)

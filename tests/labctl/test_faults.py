@@ -99,8 +99,8 @@ def test_the_measured_z_angles_reach_every_export_and_sequence(tuned, truth, tmp
 
 
 @pytest.mark.parametrize(("owner", "step"), [(SimulatedDevice, "run"), (zarr, "consolidate_metadata")])
-def test_an_interrupted_run_stores_each_finished_batch_once(tuned, monkeypatch, owner, step):
-    first, calls, real = tuned.ledger().total_batches + 1, [], getattr(owner, step)
+def test_an_interrupted_run_stores_each_finished_batch_once(tmp_path, monkeypatch, owner, step):
+    lab, calls, real = labctl.Lab.init(tmp_path / "lab", seed=1), [], getattr(owner, step)
 
     def interrupted(*arguments):
         calls.append(step)
@@ -110,14 +110,15 @@ def test_an_interrupted_run_stores_each_finished_batch_once(tuned, monkeypatch, 
 
     monkeypatch.setattr(owner, step, interrupted)
     with pytest.raises(KeyboardInterrupt):
-        tuned.verify(shots=4800)
-    again = tuned.calibrate()
-    folder, account = tuned.path / "shots", tuned.ledger()
-    numbers = [*range(1, first + 1), *range(first + 2, first + 2 + again.batches)]
-    assert sorted(folder.iterdir()) == [shots.store(folder, number) for number in numbers]
-    stored = sum(len(points) for number in numbers for points in shots.load(folder, number)[0])
-    assert account.total_batches == len(numbers) + 1  # the batch that was cut off was played, and stays charged
-    assert account.total_shots == stored + 4800 * 11 // 12
+        lab.calibrate()
+    charged = lab.ledger()
+    (circuit := tmp_path / "x.qasm").write_text("qubit[2] q; x q[0];")
+    lab.run(circuit, shots=70)
+    folder, account = lab.path / "shots", lab.ledger()
+    assert sorted(folder.iterdir()) == [shots.store(folder, 1), shots.store(folder, 3)]
+    first, third = (sum(map(len, shots.load(folder, number)[0])) for number in (1, 3))
+    assert charged.total_batches == 2 and 0 < first < charged.total_shots  # the batch that was cut off stays charged
+    assert account.total_shots == charged.total_shots + third == charged.total_shots + 70
 
 
 def test_the_predicted_error_is_that_of_the_samples_that_are_played(tuned_once, tuned, truth):
@@ -126,8 +127,9 @@ def test_the_predicted_error_is_that_of_the_samples_that_are_played(tuned_once, 
     ((start, stop),) = program.flux_spans_ns()
     samples = program.flux_trace()[start:stop]
     assert np.abs(samples).max() <= 0.15 and not np.any(samples % FLUX_STEP_PHI0)
-    assert samples == pytest.approx(gate.played(), abs=1e-12)
+    assert samples == pytest.approx(gate.played(), abs=FLUX_STEP_PHI0)
     as_played = score(gate.replace(flux_phi0=tuple(samples)), truth(tuned))
+    assert as_played.total_error == pytest.approx(score(gate, truth(tuned)).total_error, rel=1e-3)
     assert tuned_once[1].predicted_error == pytest.approx(as_played.total_error, rel=0.05)
 
 

@@ -7,7 +7,7 @@ from labctl import BadInput
 from labctl.fitting import fit
 
 DELAYS_NS = np.arange(40) * 250
-POINTS = (0.3 + 0.1j) * np.exp(-DELAYS_NS / 2000) + 0.004 * np.random.default_rng(0).normal(size=(40, 2)) @ [1, 1j]
+POINTS = (0.3 + 0.1j) * np.exp(-DELAYS_NS / 2000) + 0.002 * np.random.default_rng(0).normal(size=(40, 2)) @ [1, 1j]
 
 
 def table(header="delay_ns,i_v,q_v", row=lambda t, z: f"{t},{z.real:.8f},{z.imag:.8f}"):

@@ -1,0 +1,69 @@
+"""Time `fit` on tables of growing length, and size a report on 1,000 runs.
+
+python benchmarks/analysis.py fits
+python benchmarks/analysis.py report LAB    (a tuned lab, whose runs and history are repeated in a copy)
+"""
+
+import itertools
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from labctl import report
+from labctl.archive import Archive
+from labctl.fitting import fit
+from labctl_data import shots
+from labctl_data.database import Database
+from labctl_data.history import History
+from labctl_data.ledger import Ledger
+
+
+def tables(rows):
+    rng, u, side = np.random.default_rng(0), np.linspace(0, 1, rows), round(rows**0.5)
+    bias, hz = (grid.ravel() for grid in np.meshgrid(np.linspace(-1, 1, side), np.linspace(4.9e9, 5.02e9, side)))
+    turns, levels = 20 * u + 0.2 * np.expm1(-10 * u), np.arange(rows) % 2
+
+    def noisy(signal):
+        return signal + 0.05 * rng.normal(size=len(signal))
+
+    def iq(signal):
+        return {"i_v": noisy(0.8 * signal), "q_v": noisy(0.6 * signal)}
+
+    yield "ramsey", {"delay_us": 20 * u} | iq(np.cos(70 * u) * np.exp(-2 * u))
+    yield "t1", {"delay_us": 100 * u} | iq(np.exp(-4 * u))
+    yield "rabi", {"amplitude": u} | iq(np.cos(20 * u))
+    yield "iq", {"prepared_state": levels} | iq(0.2 * (levels ^ (rng.random(rows) < 0.05)))
+    yield "cryoscope", {"duration_ns": 100 * u, "x": noisy(np.cos(6.28 * turns)), "y": noisy(np.sin(6.28 * turns))}
+    yield "flux", {"bias": bias, "frequency_hz": hz} | iq(1 / (1 + ((hz - 5e9 + 6e7 * (bias - 0.2) ** 2) / 4e6) ** 2))
+
+
+def time_fits(folder):
+    seconds = {}
+    for rows in (10**4, 10**5, 10**6):
+        for kind, columns in tables(rows):
+            pd.DataFrame(columns).to_csv(path := folder / "table.csv", index=False, float_format="%.9g")
+            started = time.process_time()
+            fit(kind, path)
+            seconds.setdefault(rows, {})[kind] = time.process_time() - started
+    print("CPU seconds, reading included", pd.DataFrame(seconds).round(2), sep="\n")
+
+
+def size_report(folder, lab):
+    archive = Archive(path := shutil.copytree(lab, folder / "lab"))
+    database = Database(path / "lab.sqlite")
+    for run in itertools.islice(itertools.cycle(archive.runs), 1000 - len(archive.runs)):
+        number = Ledger(database).charge(run.routine, run.programs, run.shots, 1.0)
+        shutil.copytree(shots.store(path / "shots", run.run), shots.store(path / "shots", number))
+        History(database).restore(2 + number % (archive.latest_entry - 1))
+    started = time.process_time()
+    print(report.write(path, folder / "report.html"), f"in {time.process_time() - started:.0f} CPU seconds")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        {"fits": time_fits, "report": size_report}[sys.argv[1]](Path(scratch), *sys.argv[2:])
