@@ -1,27 +1,99 @@
-"""deploy: play a policy's waveform for the calibration, and measure its Z phases."""
+"""deploy: play a policy's waveform for the calibrated chip, and measure its Z phases."""
+
+import dataclasses
+import math
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from labctl_calibration import gate_check
 from labctl_calibration.calibrate import rebiased
+from labctl_calibration.identify import identify
 from labctl_calibration.learning import Context
-from labctl_calibration.state import LabState, StoredGate
+from labctl_calibration.state import PULSE_NS, LabState, StoredGate
 from labctl_data.errors import JobFailed
-from labctl_policies.ibis import INPUTS, Ibis
+from labctl_models.chip import Chip
+from labctl_models.fidelity import GateName
+from labctl_models.gate import QUIET_NS
+from labctl_models.program import FluxPulse, Program
+from labctl_policies import measurement
+from labctl_policies.protocol import Policy, Unplayable, checked_probe, checked_window
+from labctl_policies.task import CALIBRATED, IDENTIFIED
+from labctl_policies.trained import TrainedPolicy, coverage_of
 
 
-def deploy(context: Context, state: LabState, policy: Ibis) -> tuple[LabState, StoredGate]:
-    """The state after the shots, and the policy's gate."""
-    state = rebiased(state, 0)
-    calibration_ghz = np.array([getattr(state.calibrated, name).value for name in INPUTS])
-    for name in policy.uncovered(calibration_ghz):
-        low, high = policy.coverage.ranges_ghz[name]
+def probe_programs(state: LabState, flux_phi0: NDArray[np.float64], shots: int) -> list[Program]:
+    """These samples in each of `measurement.SETTINGS`."""
+    rate, line = state.drift.design.sample_rate_gsps, gate_check.line_filter(state)
+    samples = line.playable(np.pad(flux_phi0, (0, QUIET_NS * rate)), QUIET_NS * rate)[: len(flux_phi0)]
+    flux_ns = PULSE_NS // 2 + measurement.MARGIN_NS
+    last_ns = flux_ns + math.ceil(len(samples) / rate) + measurement.MARGIN_NS - PULSE_NS // 2
+
+    def program(setting: measurement.Setting) -> Program:
+        drives = [drive.pulse(0, angle) for drive, angle in zip(state.drives, setting.angles_rad, strict=True) if angle]
+        if setting.axis_rad is not None:
+            drives += [drive.pulse(last_ns, math.pi / 2, setting.axis_rad) for drive in state.drives]
+        return Program(
+            drives=tuple(drives),
+            flux=(FluxPulse(start_ns=flux_ns, samples_phi0=tuple(samples)),),
+            readout=state.readout.replace(start_ns=last_ns + PULSE_NS),
+            sample_rate_gsps=rate,
+            bias_phi0=state.bias_phi0,
+            predistortion=line,
+            shots=shots,
+        )
+
+    return [program(setting) for setting in measurement.SETTINGS]
+
+
+@dataclasses.dataclass
+class _LabView:
+    """The lab as a policy sees it. Every look goes through the metered device."""
+
+    context: Context
+    state: LabState
+    gate: GateName
+    duration_ns: int | None
+
+    @property
+    def design(self) -> Chip:
+        return self.state.drift.design
+
+    @property
+    def calibration_ghz(self) -> NDArray[np.float64]:
+        return np.array([getattr(self.state.calibrated, name).value for name in CALIBRATED])
+
+    def identify(self) -> dict[str, float]:
+        self.state = rebiased(identify(self.context, self.state), 0)
+        chip = self.state.known.mean_chip()
+        return {name: getattr(chip, name) for name in IDENTIFIED}
+
+    def measure(self, flux_phi0: ArrayLike, shots: int) -> NDArray[np.float64]:
+        self.context.say("Measuring the pulse so far")
+        programs = probe_programs(self.state, checked_probe(flux_phi0, self.design.sample_rate_gsps, shots), int(shots))
+        return measurement.shares(self.context.count(self.state, programs), self.state.bench)
+
+
+def play(
+    context: Context, state: LabState, policy: Policy, name: str, gate: GateName, duration_ns: int | None = None
+) -> tuple[LabState, StoredGate]:
+    """The state after the shots, and the gate of any policy, which is stored under this name."""
+    view = _LabView(context, rebiased(state, 0), gate, duration_ns)
+    if (coverage := coverage_of(policy)) and (uncovered := coverage.uncovered(view.calibration_ghz)):
+        low, high = coverage.ranges_ghz[key := uncovered[0]]
         raise JobFailed(
-            f"{name} is {getattr(state.calibrated, name).value:.5f}, and the policy was trained on {low:.5f} to "
+            f"{key} is {getattr(view.state.calibrated, key).value:.5f}, and the policy was trained on {low:.5f} to "
             f"{high:.5f}; create a lab whose --chip is nearer to this one"
         )
-    gate = gate_check.draft(
-        state, policy.coverage.task.gate, policy.flux(calibration_ghz), gate_check.line_filter(state)
-    )
-    state = gate_check.measure_phases(context, state, gate)
-    return state, gate_check.finished(state, gate, "ibis")
+    try:
+        flux_phi0 = checked_window(policy.waveform(view), view.design.sample_rate_gsps, duration_ns)
+    except Unplayable as error:
+        raise JobFailed(f"{name}: {error}") from None
+    draft = gate_check.draft(view.state, gate, flux_phi0, gate_check.line_filter(view.state))
+    state = gate_check.measure_phases(context, view.state, draft)
+    return state, gate_check.finished(state, draft, name)
+
+
+def deploy(context: Context, state: LabState, policy: TrainedPolicy) -> tuple[LabState, StoredGate]:
+    """`play`, for the task that the policy was trained on."""
+    return play(context, state, policy, policy.coverage.task.policy, policy.coverage.task.gate)

@@ -6,14 +6,23 @@ from typing import TYPE_CHECKING, Any
 from labctl_data.errors import BadInput, BudgetExceeded, JobFailed
 
 if TYPE_CHECKING:
+    from labctl.diagnosis import diagnose
+    from labctl.environment import GateEnv
     from labctl.evaluation import evaluate
     from labctl.lab import Lab
-    from labctl.policies import train
     from labctl.simulation import simulate
+    from labctl.training import train
 
-__all__ = ["BadInput", "BudgetExceeded", "JobFailed", "Lab", "evaluate", "simulate", "train"]
+__all__ = ["BadInput", "BudgetExceeded", "GateEnv", "JobFailed", "Lab", "diagnose", "evaluate", "simulate", "train"]
 
-_HOMES = {"Lab": "lab", "evaluate": "evaluation", "simulate": "simulation", "train": "policies"}
+_HOMES = {
+    "Lab": "lab",
+    "evaluate": "evaluation",
+    "simulate": "simulation",
+    "train": "training",
+    "GateEnv": "environment",
+    "diagnose": "diagnosis",
+}
 
 
 def __getattr__(name: str) -> Any:

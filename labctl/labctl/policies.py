@@ -1,27 +1,27 @@
 """Find the policy for a task, and train it if there is none."""
 
 import functools
-import time
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from labctl.cache import cache_folder
-from labctl.folder import PathName
-from labctl.inputs import ChipValues, check_choice, check_range, design_chip, refusing
-from labctl.progress import Progress, showing
+from labctl.inputs import check_choice, check_range, refusing
+from labctl.progress import Progress
 from labctl_data.errors import BadInput, JobFailed
-from labctl_models.chip import Chip, Model
+from labctl_models.chip import Chip
 from labctl_models.drift import Drift, Preset
 from labctl_models.fidelity import GateName
 from labctl_policies import library, training
 from labctl_policies.breeding import design_starts
 from labctl_policies.descent import Vector
-from labctl_policies.ibis import MAX_DURATION_NS, MIN_DURATION_NS, Coverage, Ibis, Task
+from labctl_policies.task import MAX_DURATION_NS, MIN_DURATION_NS, PolicyName, Recipe, Task
+from labctl_policies.trained import TrainedPolicy
 
-PolicyName: TypeAlias = Literal["ibis"]
-_USELESS_ERROR = 0.1
+
+def policy_folder() -> Path:
+    return cache_folder() / "policies"
 
 
 def check_duration(duration_ns: float | None) -> int | None:
@@ -55,71 +55,62 @@ def checked_drift(design: Chip, preset: Preset) -> Drift:
 def task_for(drift: Drift, gate: GateName, duration_ns: float | None, policy: PolicyName = "ibis") -> Task:
     check_choice("the policy", policy, PolicyName)
     check_choice("the gate", gate, GateName)
-    return Task.for_lab(drift.design, drift.preset, gate, check_duration(duration_ns))
+    return Task.for_lab(drift.design, drift.preset, gate, check_duration(duration_ns), policy)
 
 
-def policy_for(task: Task, progress: Progress) -> Ibis:
-    """A shipped or cached policy, or else a new one."""
-    folder = cache_folder() / "policies"
+def recipe_for(task: Task, options: dict[str, Any]) -> Recipe:
+    """The recipe with those options that are not None. An option that would have no effect is refused."""
+    given = {name: value for name, value in options.items() if value is not None}
     with refusing():
-        policy = library.find_policy(task, folder)
-    if policy is None:
-        library.save_policy(training.train(task, progress=progress.advance), folder)
-        return policy_for(task, progress)
-    if (error := policy.coverage.median_free_z_error) > _USELESS_ERROR:
+        recipe = training.blank_coverage(task, Recipe(**given)).recipe
+    needs = {
+        "shots": ("the gecko policy", task.policy == "gecko"),
+        "trajectories": ("noise by trajectories", recipe.noise == "trajectories"),
+        "steps": ("ppo", recipe.algo == "ppo"),
+        "effort": ("gradient training", recipe.algo == "gradient"),
+    }
+    for name, (owner, met) in needs.items():
+        if name in given and not met:
+            raise BadInput(f"{name} is an option of {owner} only")
+    return recipe
+
+
+def newly_trained(task: Task, recipe: Recipe, progress: Progress | None = None) -> TrainedPolicy:
+    """It goes on from the checkpoint of an interrupted training, if there is one."""
+    with refusing():
+        return training.train(task, recipe, progress.advance if progress else None, cache_folder() / "unfinished")
+
+
+def stored_or_trained(task: Task, progress: Progress, calibration_error: float = 1.0) -> TrainedPolicy:
+    """The best shipped or cached policy, or else a new one. A failed experiment does not stand in for that."""
+    recipe = Recipe(calibration_error=calibration_error)
+    with refusing():
+        policy = library.find_policy(task, policy_folder(), calibration_error)
+    if policy is None or (policy.coverage.failed and policy.coverage.recipe != recipe):
+        library.save_policy(policy := newly_trained(task, recipe, progress), policy_folder())
+    return policy
+
+
+def policy_for(task: Task, progress: Progress) -> TrainedPolicy:
+    """The same, if it is worth spending shots on."""
+    policy = stored_or_trained(task, progress)
+    if policy.coverage.failed:
         raise JobFailed(
             f"training found no {task.gate} of {policy.coverage.duration_ns} ns for this chip (its error is "
-            f"{error:.2g}), so no shots were spent; try a longer --duration"
+            f"{policy.coverage.median_free_z_error:.2g}), so no shots were spent; try a longer --duration"
         )
     return policy
 
 
 def starts_for(task: Task, progress: Progress) -> list[Vector]:
     """Shipped or cached waveforms from which GRAPE starts, or else new ones."""
-    folder = cache_folder() / "policies"
     with refusing():
-        starts = library.find_starts(task, folder)
+        starts = library.find_starts(task, policy_folder())
     if not starts:
-        library.save_starts(task, starts := _new_starts(task, 1.0, 0, progress), folder)
+        library.save_starts(task, starts := new_starts(task, Recipe(), progress), policy_folder())
     return starts
 
 
-def _new_starts(task: Task, effort: float, seed: int, progress: Progress) -> list[Vector]:
-    return design_starts(task, effort, seed, functools.partial(progress.advance, "Searching pulses for GRAPE"))
-
-
-class Trained(Coverage):
-    files: list[str]
-    training_s: float
-
-
-def train(
-    policy: PolicyName = "ibis",
-    *,
-    device: Model = "jackal",
-    chip: ChipValues = None,
-    drift: Preset = "hidden",
-    gate: GateName = "sqrt_iswap",
-    duration_ns: float | None = None,
-    starts: bool = False,
-    effort: float = 1.0,
-    seed: int = 0,
-    out: PathName | None = None,
-    quiet: bool = False,
-) -> Trained:
-    """Train a policy on a model, and store it in the user's cache or in `out`. It spends no shots.
-
-    With `starts`, also search the waveforms from which `refine` starts. `effort` scales the work.
-    """
-    check_range("the effort", effort, 0.01, 100)
-    check_range("the seed", seed, 0, 2**63, whole=True)
-    task = task_for(checked_drift(design_chip(device, chip), drift), gate, duration_ns, policy)
-    folder, began = cache_folder() / "policies" if out is None else Path(out), time.perf_counter()
-    with refusing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    with showing(quiet) as progress:
-        trained = training.train(task, effort, seed, progress.advance)
-        files = [library.save_policy(trained, folder)]
-        if starts:
-            files.append(library.save_starts(task, _new_starts(task, effort, seed, progress), folder))
-    return Trained(**dict(trained.coverage), files=list(map(str, files)), training_s=time.perf_counter() - began)
+def new_starts(task: Task, recipe: Recipe, progress: Progress) -> list[Vector]:
+    advance = functools.partial(progress.advance, "Searching pulses for GRAPE")
+    return design_starts(task, recipe.effort, recipe.seed, advance)

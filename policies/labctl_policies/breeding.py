@@ -3,25 +3,24 @@
 import functools
 from collections.abc import Callable, Sequence
 
-import jax
 import numpy as np
 
 from labctl_models.predistortion import Filter
 from labctl_policies import carrier
+from labctl_policies.actions import Shape
 from labctl_policies.descent import Vector, on_all_cores
 from labctl_policies.grape import Grape, Pulse
-from labctl_policies.ibis import MAX_DURATION_NS, MIN_DURATION_NS, Task
+from labctl_policies.task import MAX_DURATION_NS, MIN_DURATION_NS, Task
 
 _LITTER = 8
 _HEATS = ((80, 2.2), (150, 1.2), (300, 0.0))
 """Steps of GRAPE, and how near the best so far a waveform must then be to go on."""
 
-_carrier = jax.jit(carrier.waveform, static_argnums=(2, 3))
-
 
 def _fresh(grape: Grape, duration_ns: int) -> Vector:
-    (knobs,) = carrier.starting_knobs(grape.chip, duration_ns, 1, grape.rng)
-    flux = _carrier(knobs, grape.chip.q1_ghz - grape.chip.q2_ghz, duration_ns, grape.rate)[0]
+    shape = Shape.usual(grape.chip, duration_ns)
+    (knobs,) = shape.starting_knobs(grape.chip, 1, grape.rng)
+    flux = shape.waveform(knobs, grape.chip.q1_ghz - grape.chip.q2_ghz)[0]
     return np.asarray(grape.chip.flux_gain * flux)  # which the filter divides out again
 
 

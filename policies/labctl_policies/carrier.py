@@ -23,30 +23,25 @@ def typical_duration_ns(design: Chip) -> float:
 
 def decisions(design: Chip, duration_ns: int) -> int:
     """One every 2 ns, and more often where the carrier is too fast for that."""
-    spacing_ns = min(2.0, max(0.65 / abs(design.q1_ghz - design.q2_ghz), 2 / design.sample_rate_gsps))
+    spacing_ns = min(2.0, max(0.65 / max(abs(design.q1_ghz - design.q2_ghz), 1e-3), 2 / design.sample_rate_gsps))
     return math.ceil((duration_ns - QUIET_NS) / spacing_ns) + 1
 
 
-def waveform(knobs: ArrayLike, detuning_ghz: ArrayLike, duration_ns: int, rate_gsps: int) -> tuple[Array, Array]:
-    """The whole window's flux, clipped to the AWG's limit, and the sum of the squares of what was clipped.
-
-    `knobs` has a row for each decision, and is interpolated between them.
-    """
-    knobs, active_ns = jnp.asarray(knobs), duration_ns - QUIET_NS
-    times_ns = (np.arange(active_ns * rate_gsps) + 0.5) / rate_gsps
-    place = times_ns / active_ns * (len(knobs) - 1)
+def wanted_flux(knobs: Array, detuning_ghz: ArrayLike, times_ns: ArrayLike, active_ns: int) -> Array:
+    """The flux at these times, before clipping. `knobs` has a row for each decision, and is interpolated."""
+    place = jnp.asarray(times_ns) / active_ns * (len(knobs) - 1)
     before, share = place.astype(int), (place % 1)[:, None]
     amplitude, phase, offset = (KNOB_UNITS * ((1 - share) * knobs[before] + share * knobs[before + 1])).T
-    wanted = offset + amplitude * jnp.cos(TAU * detuning_ghz * (times_ns - active_ns / 2) + phase)
-    flux = jnp.clip(wanted, -FLUX_LIMIT_PHI0, FLUX_LIMIT_PHI0)
-    return jnp.pad(flux, (0, QUIET_NS * rate_gsps)), jnp.sum((wanted - flux) ** 2) / rate_gsps
+    return jnp.asarray(
+        offset + amplitude * jnp.cos(TAU * detuning_ghz * (jnp.asarray(times_ns) - active_ns / 2) + phase)
+    )
 
 
-def starting_knobs(design: Chip, duration_ns: int, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
+def starting_knobs(design: Chip, rows: int, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
     """Plateaus that bring the coupler near the qubits, with a carrier on top. Random pulses mostly stall."""
     nearest_ghz = min(design.q1_ghz, design.q2_ghz, key=lambda ghz: abs(ghz - design.coupler_idle_ghz))
     away = np.sign(design.coupler_idle_ghz - nearest_ghz) * max(design.g1_ghz, design.g2_ghz)
     offset = 0.93 * flux_for(design, nearest_ghz + away * rng.uniform(-1, 7, count))
     amplitude = rng.uniform(0.1, 1, count) * (FLUX_LIMIT_PHI0 - np.abs(offset))
     knobs = np.stack([amplitude, rng.uniform(0, TAU, count), offset], axis=-1) / KNOB_UNITS
-    return np.asarray(knobs[:, None] + 0.1 * rng.normal(size=(count, decisions(design, duration_ns), 3)))
+    return np.asarray(knobs[:, None] + 0.1 * rng.normal(size=(count, rows, 3)))

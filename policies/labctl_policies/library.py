@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,73 +12,103 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl_policies.descent import Vector
-from labctl_policies.ibis import Coverage, Ibis, Task
+from labctl_policies.network import initial_weights
+from labctl_policies.task import CALIBRATED, KNOWN, Coverage, Recipe, Task
+from labctl_policies.trained import TrainedPolicy
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("weights")
+_MAX_BYTES = 200_000_000
 
 
-def _fingerprint(task: Task) -> str:
-    return hashlib.sha256(repr(task.design.values()).encode()).hexdigest()[:10]
+def fingerprint(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
-def _policy_name(task: Task) -> str:
+def _design(task: Task) -> str:
+    return fingerprint(repr(task.design.values()))
+
+
+def _stem(task: Task) -> str:
     duration = f"{task.duration_ns}ns" if task.duration_ns else "best"
-    return f"ibis-{task.design.model}-{task.gate}-{task.drift}-{duration}-{_fingerprint(task)}.npz"
+    return f"{task.policy}-{task.design.model}-{task.gate}-{task.drift}-{duration}-{_design(task)}"
+
+
+def policy_name(task: Task, recipe: Recipe) -> str:
+    """Each recipe has a file of its own, so that an experiment never replaces a better policy."""
+    options = "" if (unseeded := recipe.replace(seed=0)) == Recipe() else f"-{fingerprint(unseeded.model_dump_json())}"
+    return f"{_stem(task)}{options}{f'-seed{recipe.seed}' if recipe.seed else ''}.npz"
 
 
 def _starts_name(task: Task) -> str:
-    return f"starts-{task.design.model}-{task.gate}-{_fingerprint(task)}.npz"
+    return f"starts-{task.design.model}-{task.gate}-{_design(task)}.npz"
 
 
-def _write(path: Path, arrays: dict[str, Any]) -> Path:
+def write_arrays(path: Path, arrays: dict[str, Any]) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # another process may be reading `path`
         np.savez_compressed(draft := Path(folder, path.name), format_version=FORMAT_VERSION, **arrays)
         return draft.replace(path)
 
 
-def _read(path: Path) -> dict[str, NDArray[Any]]:
+def _damaged(path: Path) -> ValueError:
+    return ValueError(f"{path} is damaged, or is not from labctl; delete it, and make it again")
+
+
+def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
     try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
+                raise _damaged(path)
         with np.load(path, allow_pickle=False) as file:
             arrays = dict(file)
-        version = arrays.pop("format_version")
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} is damaged; delete it, and it will be trained again") from error
+        version = int(arrays.pop("format_version"))
+    except (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise _damaged(path) from error
     if version != FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}, and this labctl reads {FORMAT_VERSION}")
     return arrays
 
 
-def _existing(name: str, cache: Path) -> list[Path]:
-    return [path for folder in (cache, SHIPPED) if (path := folder / name).exists()]
+def save_policy(policy: TrainedPolicy, folder: Path) -> Path:
+    coverage, weights = policy.coverage, {name: np.asarray(array, np.float32) for name, array in policy.weights.items()}
+    path = folder / policy_name(coverage.task, coverage.recipe)
+    return write_arrays(path, weights | {"coverage": coverage.model_dump_json()})
 
 
-def save_policy(policy: Ibis, folder: Path) -> Path:
-    weights = {name: np.asarray(array, np.float32) for name, array in policy.weights.items()}
-    return _write(
-        folder / _policy_name(policy.coverage.task), weights | {"coverage": policy.coverage.model_dump_json()}
-    )
-
-
-def find_policy(task: Task, cache: Path) -> Ibis | None:
-    """The best stored policy whose record covers this task."""
-    found = []
-    for path in {
-        *_existing(_policy_name(task), cache),
-        *_existing(_policy_name(task.replace(duration_ns=None)), cache),
-    }:
-        arrays = _read(path)
+def load_policy(path: Path) -> TrainedPolicy:
+    """Raises ValueError unless the file is a whole policy."""
+    arrays = read_arrays(path)
+    try:
         coverage = Coverage.model_validate_json(str(arrays.pop("coverage")))
-        if task in (coverage.task, coverage.task.replace(duration_ns=coverage.duration_ns)):
-            found.append(Ibis(coverage, {name: jnp.asarray(array, float) for name, array in arrays.items()}))
+        wanted = {name: array.shape for name, array in initial_weights(coverage, np.random.default_rng(0)).items()}
+        whole = wanted == {name: array.shape for name, array in arrays.items() if np.isfinite(array).all()}
+    except (ValueError, TypeError, KeyError) as error:
+        raise _damaged(path) from error
+    if not whole or set(coverage.ranges_ghz) != set(KNOWN[: max(coverage.inputs, len(CALIBRATED))]):
+        raise _damaged(path)
+    return TrainedPolicy(coverage, {name: jnp.asarray(array.astype(float)) for name, array in arrays.items()})
+
+
+def stored_policies(task: Task, cache: Path) -> list[TrainedPolicy]:
+    """The shipped and cached policies whose records cover this task."""
+    stems = {_stem(task), _stem(task.replace(duration_ns=None))}
+    paths = sorted({path for folder in (cache, SHIPPED) for stem in stems for path in folder.glob(f"{stem}*.npz")})
+    found = map(load_policy, paths)
+    return [p for p in found if task in (p.coverage.task, p.coverage.task.replace(duration_ns=p.coverage.duration_ns))]
+
+
+def find_policy(task: Task, cache: Path, calibration_error: float = 1.0) -> TrainedPolicy | None:
+    """The best stored policy that was trained for this task and this calibration error."""
+    found = (p for p in stored_policies(task, cache) if p.coverage.recipe.calibration_error == calibration_error)
     return min(found, key=lambda policy: policy.coverage.median_total_error, default=None)
 
 
 def save_starts(task: Task, waveforms: list[Vector], folder: Path) -> Path:
-    return _write(folder / _starts_name(task), {f"flux_{k}": flux for k, flux in enumerate(waveforms)})
+    return write_arrays(folder / _starts_name(task), {f"flux_{k}": flux for k, flux in enumerate(waveforms)})
 
 
 def find_starts(task: Task, cache: Path) -> list[Vector]:
     """Good waveforms for the design chip, from which GRAPE can start."""
-    return [flux for path in _existing(_starts_name(task), cache) for flux in _read(path).values()]
+    paths = (folder / _starts_name(task) for folder in (cache, SHIPPED))
+    return [flux for path in paths if path.exists() for flux in read_arrays(path).values()]

@@ -4,14 +4,15 @@ import pytest
 import labctl
 from labctl_models import JACKAL, gate_error
 from labctl_models.predistortion import Filter
-from labctl_policies import carrier, library
+from labctl_policies import library
+from labctl_policies.actions import Shape
 from labctl_policies.breeding import breed
 from labctl_policies.grape import Grape
-from labctl_policies.ibis import Task
+from labctl_policies.task import Task
 
 
 def test_a_waveform_is_clipped_with_a_penalty_and_ends_quiet():
-    within, beyond = (carrier.waveform(np.tile([0, 0, offset], (5, 1)), 0.16, 12, 1) for offset in (5.0, 6.0))
+    within, beyond = (Shape(12, 1, 5).waveform(np.tile([0, 0, offset], (5, 1)), 0.16) for offset in (5.0, 6.0))
     assert np.asarray(beyond[0]) == pytest.approx([0.15] * 9 + [0] * 3)
     assert within[1] == pytest.approx(0, abs=1e-20) and beyond[1] > 1e-3
 
@@ -24,8 +25,8 @@ def test_a_policy_is_found_only_for_what_it_covers(tmp_path):
     )
     assert library.find_policy(task.replace(duration_ns=77), tmp_path) is None
     assert library.find_policy(task.replace(design=JACKAL.replace(q1_ghz=4.17)), tmp_path) is None
-    assert policy.uncovered(np.array([4.1554, 3.9959, 5.45])) == []
-    assert policy.uncovered(np.array([4.17, 3.9959, 5.45])) == ["dressed_q1_ghz"]
+    assert policy.coverage.uncovered(np.array([4.1554, 3.9959, 5.45])) == []
+    assert policy.coverage.uncovered(np.array([4.17, 3.9959, 5.45])) == ["dressed_q1_ghz"]
 
 
 def test_a_damaged_policy_is_named(tmp_path):
@@ -36,7 +37,7 @@ def test_a_damaged_policy_is_named(tmp_path):
 
 
 def test_the_shipped_policy_works_on_its_model_and_not_across_the_gap():
-    own, across = labctl.evaluate(None, "jackal", duration_ns=100, drift="seen", chips=24, seed=5).rows
+    own, across = labctl.evaluate(None, "jackal", duration_ns=100, drift="seen", chips=24, seed=5, grape_chips=0).rows
     assert own.median_free_z_error < 2e-4 and own.worst_free_z_error < 1e-3
     assert across.trained_on == "simplified" and across.median_free_z_error > 1e-2
 

@@ -1,15 +1,23 @@
 """Commands that work on models, and spend no shots."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
 
 import labctl
-from labctl.commands.options import ChipFile, Device, Drift, Duration, Gate, Json, Policy, TruthFile, emit, unchecked
+from labctl.commands.options import ChipFile, Device, Drift, Duration, Gate, Json, TruthFile, emit, unchecked
+
+if TYPE_CHECKING:
+    from labctl.evaluation import Evaluation
 
 app = typer.Typer()
+
+Actions = Annotated[str | None, Option(help="carrier (the default) or samples.")]
+Decisions = Annotated[int | None, Option(help="By default one for every 2 ns or less, and 8 for ppo.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, such as tcp://host:8786.")]
+Workers = Annotated[int | None, Option(help="Local Dask workers. By default one a core for a large job, or else 0.")]
 
 
 @app.command()
@@ -30,35 +38,119 @@ def simulate(
 
 @app.command()
 def train(
-    policy: Policy = "ibis",
+    policy: Annotated[str, Option(help="ibis, hippogriff, gecko or robust.")] = "ibis",
     device: Device = "jackal",
     chip: ChipFile = None,
     drift: Drift = "hidden",
     gate: Gate = "sqrt_iswap",
     duration: Duration = None,
-    starts: Annotated[bool, Option("--starts", help="Also search the waveforms from which refine starts.")] = False,
-    effort: Annotated[float, Option(help="Scales the number of starts and steps.")] = 1.0,
+    algo: Annotated[str | None, Option(help="gradient (the default) or ppo.")] = None,
+    actions: Actions = None,
+    decisions: Decisions = None,
+    width: Annotated[int | None, Option(help="Of the network's two hidden layers. By default 64.")] = None,
+    calibration_error: Annotated[float | None, Option(metavar="FACTOR", help="Times 0.1, 0.1 and 1 MHz.")] = None,
+    shots: Annotated[int | None, Option(help="gecko's, for each setting and decision. By default 1000.")] = None,
+    noise: Annotated[str | None, Option(help="first-order (the default), density or trajectories.")] = None,
+    trajectories: Annotated[int | None, Option(help="An even number, at least 8.")] = None,
+    focus: Annotated[str | None, Option(help="How bad chips count: even, resample or weight.")] = None,
+    effort: Annotated[float | None, Option(help="Scales the starts and steps of gradient training.")] = None,
+    steps: Annotated[int | None, Option(help="The decisions that ppo may make. By default 350000.")] = None,
     seed: int = 0,
+    seeds: Annotated[int, Option(help="Train from so many seeds, counting up from --seed.")] = 1,
+    target: Annotated[float, Option(metavar="ERROR", help="A run above this median free-Z error has failed.")] = 1e-2,
+    starts: Annotated[bool, Option("--starts", help="Also search the waveforms from which refine starts.")] = False,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default the user's cache.")] = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Train a policy on a model."""
-    task = {"device": device, "chip": chip, "drift": drift, "gate": gate, "duration_ns": duration}
-    emit(labctl.train(unchecked(policy), **unchecked(task), starts=starts, effort=effort, seed=seed, out=out), as_json)
+    """Train a policy on a model. After an interruption, the same command goes on."""
+    trained = labctl.train(**_for_python(locals()))
+    if as_json:
+        return emit(trained, as_json)
+    from labctl.display import show  # rich is slow to import
+
+    about = {"policy": policy, "trained_on": device, "gate": gate, "drift": trained.task.drift}
+    return show(about | trained.model_dump(mode="json", include={"duration_ns", "failed_runs", "files", "rows"}))
+
+
+def _for_python(options: dict[str, Any]) -> dict[str, Any]:
+    """A command's options, under the names that they have in the Python API."""
+    units = {"duration": "duration_ns", "flux_limit": "flux_limit_phi0", "sample_rate": "sample_rate_gsps"}
+    return {units.get(name, name): value for name, value in options.items() if name != "as_json"}
 
 
 @app.command()
 def evaluate(
+    policy: Annotated[
+        list[str] | None,
+        Option(help="A name, a file or folder from train, module:object or a pulse's file. May be repeated."),
+    ] = None,
     train_on: Annotated[list[str] | None, Option(metavar="MODEL", help="May be repeated.")] = None,
     test_on: Annotated[list[str] | None, Option(metavar="MODEL", help="May be repeated.")] = None,
-    policy: Policy = "ibis",
     gate: Gate = "sqrt_iswap",
     duration: Duration = None,
+    chip: ChipFile = None,
+    test_chip: Annotated[Path | None, Option(metavar="FILE", help="Design values for the test alone.")] = None,
     drift: Drift = "hidden",
+    train_drift: Annotated[str | None, Option(help="By default the test's.")] = None,
+    calibration_error: Annotated[float, Option(metavar="FACTOR", help="Times 0.1, 0.1 and 1 MHz.")] = 1.0,
+    train_calibration_error: Annotated[float | None, Option(metavar="FACTOR", help="By default the test's.")] = None,
     chips: int = 200,
-    seed: int = 0,
+    seed: Annotated[int, Option(help="Draws the chips.")] = 0,
+    seeds: Annotated[int | None, Option(help="Train each named policy from so many seeds.")] = None,
+    target: Annotated[float, Option(metavar="ERROR", help="Count the chips at or below this free-Z error.")] = 1e-3,
+    grape_chips: Annotated[int, Option(help="Compare with GRAPE on the first so many chips.")] = 4,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write table.csv, errors.png and results.nc.")] = None,
+    scheduler: Scheduler = None,
+    workers: Workers = None,
     as_json: Json = False,
 ) -> None:
     """Play policies trained on one model on drifted chips of another."""
-    options = {"policy": policy, "gate": gate, "duration_ns": duration, "drift": drift, "chips": chips, "seed": seed}
-    emit(labctl.evaluate(unchecked(train_on), unchecked(test_on), **unchecked(options)), as_json)
+    evaluation = labctl.evaluate(**_for_python(locals()))
+    return emit(evaluation, as_json) if as_json else _show_evaluation(evaluation)
+
+
+def _show_evaluation(evaluation: "Evaluation") -> None:
+    """The figures are too many for one table, so three share the rows' numbers."""
+    from labctl.display import show  # rich is slow to import
+
+    def ranged(row: dict[str, Any], name: str, style: str) -> str | None:
+        return row[f"{name}_95"] and "{:{s}} ({:{s}} to {:{s}})".format(row[name], *row[f"{name}_95"], s=style)
+
+    tables: tuple[list[dict[str, Any]], ...] = ([], [], [])
+    for number, row in enumerate(evaluation.model_dump()["rows"], 1):
+        who = ("policy", "trained_on", "tested_on", "seeds", "duration_ns", "shots")
+        errors = {"median free-Z error (95 %)": ranged(row, "median_free_z_error", ".2e")}
+        errors |= {"worst": f"{row['worst_free_z_error']:.2e}", "median total": f"{row['median_total_error']:.2e}"}
+        errors |= {"on target (95 %)": ranged(row, "share_below_target", ".0%")}
+        costs = {"paired difference (95 %)": ranged(row, "paired_difference", "+.1e")}
+        costs |= {"gap to GRAPE": row["gap_to_grape"] and f"{row['gap_to_grape']:.1e}", "training_s": row["training_s"]}
+        costs |= {"pays after": row["pays_after_chips"] and f"{row['pays_after_chips']:,} chips"}
+        for table, cells in zip(tables, ({name: row[name] for name in who}, errors, costs), strict=True):
+            table.append({"#": number} | cells)
+    show(
+        evaluation.model_dump()
+        | {"calibration_error": f"{evaluation.calibration_error:g} × nominal", "rows": tables[0]}
+    )
+    for table in tables[1:]:
+        print()
+        show({"rows": table})
+
+
+@app.command()
+def diagnose(
+    gate: Gate = "sqrt_iswap",
+    duration: Annotated[float | None, Option(metavar="NS", help="By default the shortest that works.")] = None,
+    device: Device = "jackal",
+    chip: ChipFile = None,
+    actions: Annotated[str, Option(help="carrier or samples.")] = "carrier",
+    decisions: Annotated[int | None, Option(help="By default one for every 2 ns or less.")] = None,
+    flux_limit: Annotated[float, Option(metavar="PHI0", help="The AWG's range, at most 0.15.")] = 0.15,
+    sample_rate: Annotated[int | None, Option(metavar="GSPS", help="By default the model's.")] = None,
+    target: Annotated[float, Option(metavar="ERROR", help="The free-Z error that counts as working.")] = 1e-3,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Say whether a gate can be reached with these limits, before any training or shot."""
+    emit(labctl.diagnose(**_for_python(locals())), as_json)

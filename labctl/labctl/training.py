@@ -1,0 +1,127 @@
+"""Train a policy, or one for each of many seeds."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from labctl.cluster import check_cluster, run_jobs
+from labctl.folder import PathName
+from labctl.inputs import ChipValues, check_range, design_chip, refusing
+from labctl.policies import checked_drift, new_starts, newly_trained, policy_folder, recipe_for, task_for
+from labctl.progress import Progress, showing
+from labctl_models.chip import Model
+from labctl_models.drift import Preset
+from labctl_models.fidelity import GateName
+from labctl_models.records import Record
+from labctl_policies import library
+from labctl_policies.actions import Actions
+from labctl_policies.task import Algo, Coverage, Focus, Noise, PolicyName, Recipe, Task
+from labctl_policies.trained import TrainedPolicy
+
+MAX_SEEDS = 1000
+
+
+class Run(Record):
+    """One seed's errors on the test chips. `steps_to_target` is when the validation chips' median first met it."""
+
+    seed: int
+    median_free_z_error: float
+    worst_free_z_error: float | None
+    median_total_error: float
+    steps_to_target: int | None
+    training_s: float | None
+    failed: bool
+
+    @classmethod
+    def of(cls, coverage: Coverage, target: float) -> "Run":
+        return cls(
+            **coverage.model_dump(include=set(cls.model_fields)),
+            seed=coverage.recipe.seed,
+            steps_to_target=next((steps for steps, error in coverage.learning_curve if error <= target), None),
+            failed=coverage.median_free_z_error > target,
+        )
+
+
+class Trained(Coverage):
+    """The record of the seed with the median total error, and a row for each seed."""
+
+    rows: list[Run]
+    failed_runs: int
+    files: list[str]
+
+
+def sweep(
+    runs: Sequence[tuple[Task, Recipe]], folder: Path, scheduler: str | None, workers: int | None, progress: Progress
+) -> list[TrainedPolicy]:
+    """A policy for each run. Each is stored as it finishes, and one that the folder has is not trained again."""
+    paths = [folder / library.policy_name(*run) for run in runs]
+    missing = {path: run for path, run in zip(paths, runs, strict=True) if not path.exists()}
+    jobs = {path: functools.partial(newly_trained, *run) for path, run in missing.items()}
+    if jobs:
+        progress.advance(stage := f"Training {len(jobs)} policies", 0.0)
+        for done, (_, policy) in enumerate(run_jobs(jobs, True, scheduler, workers, progress), 1):
+            library.save_policy(policy, folder)
+            progress.advance(stage, done / len(jobs))
+    with refusing():
+        return [library.load_policy(path) for path in paths]
+
+
+def train(
+    policy: PolicyName = "ibis",
+    *,
+    device: Model = "jackal",
+    chip: ChipValues = None,
+    drift: Preset = "hidden",
+    gate: GateName = "sqrt_iswap",
+    duration_ns: float | None = None,
+    algo: Algo | None = None,
+    actions: Actions | None = None,
+    decisions: int | None = None,
+    width: int | None = None,
+    calibration_error: float | None = None,
+    shots: int | None = None,
+    noise: Noise | None = None,
+    trajectories: int | None = None,
+    focus: Focus | None = None,
+    effort: float | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    seeds: int = 1,
+    target: float = 1e-2,
+    starts: bool = False,
+    out: PathName | None = None,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    quiet: bool = False,
+) -> Trained:
+    """Train a policy on a model, and store it in the user's cache or in `out`. It spends no shots.
+
+    The options from `algo` to `seed` are those of `labctl_policies.task.Recipe`, and None means its default.
+    `seeds` counts up from `seed`. A run has failed if its median free-Z error is above `target`.
+    With `starts`, also search the waveforms from which `refine` starts.
+    """
+    check_range("the number of seeds", seeds, 1, MAX_SEEDS, whole=True)
+    check_range("the seed", seed, 0, 2**63 - MAX_SEEDS, whole=True)
+    check_range("the target error", target, 1e-9, 1)
+    check_cluster(scheduler, workers)
+    task = task_for(checked_drift(design_chip(device, chip), drift), gate, duration_ns, policy)
+    network = {"actions": actions, "decisions": decisions, "width": width, "shots": shots}
+    world = {"calibration_error": calibration_error, "noise": noise, "trajectories": trajectories}
+    recipe = recipe_for(task, network | world | {"algo": algo, "focus": focus, "effort": effort, "steps": steps})
+    recipes = [recipe.replace(seed=seed + k) for k in range(int(seeds))]
+    with refusing(folder := policy_folder() if out is None else Path(out)):
+        folder.mkdir(parents=True, exist_ok=True)
+    with showing(quiet) as progress:
+        if seeds == 1 and scheduler is None and not workers:
+            library.save_policy(only := newly_trained(task, recipes[0], progress), folder)
+            records = [only.coverage]
+        else:
+            records = [p.coverage for p in sweep([(task, r) for r in recipes], folder, scheduler, workers, progress)]
+        files = [folder / library.policy_name(task, recipe) for recipe in recipes]
+        if starts:
+            files.append(library.save_starts(task, new_starts(task, recipes[0], progress), folder))
+    rows = [Run.of(record, target) for record in records]
+    middle = records[np.argsort([row.median_total_error for row in rows])[len(rows) // 2]]
+    return Trained(**dict(middle), rows=rows, failed_runs=sum(row.failed for row in rows), files=list(map(str, files)))

@@ -1,0 +1,101 @@
+"""What a closed-loop policy measures of its pulse so far, and the differentiable model of that which trains it."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import block_diag
+from numpy.typing import NDArray
+
+from labctl_models.bench import OUTCOMES, Bench
+from labctl_models.chip import TAU
+from labctl_models.hamiltonian import sector, times
+from labctl_models.kernel import evolve, step_maps
+from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
+from labctl_policies.population import Setup
+
+
+class Setting(NamedTuple):
+    """Turn each qubit about X and play the flux. Then, if `axis_rad` is given, turn both by π/2 about that axis."""
+
+    angles_rad: tuple[float, float]
+    axis_rad: float | None = None
+
+
+_PI = math.pi
+SETTINGS = (
+    *(Setting(angles) for angles in ((_PI, 0), (0, _PI), (_PI, _PI))),
+    *(Setting(angles, axis) for angles in ((_PI / 2, _PI / 2), (_PI / 2, 0)) for axis in (0, _PI / 2)),
+)
+VALUES = len(SETTINGS) * OUTCOMES
+MARGIN_NS = 10
+"""From the middle of the first pulses to the flux, and from the flux's last whole ns to the middle of the last."""
+
+_BENCH = Bench()
+_STATES = np.array([state for excitations in range(3) for state in sector(3, excitations)])
+COMPUTATIONAL = np.array([_STATES.tolist().index([q1, q2, 0]) for q1 in (0, 1) for q2 in (0, 1)])
+"""Where |00>, |01>, |10> and |11> stand among the ten states with at most two excitations."""
+
+
+def _turn(angle_rad: float, axis_rad: float = 0.0) -> NDArray[np.complex128]:
+    c, s = math.cos(angle_rad / 2), -1j * math.sin(angle_rad / 2) * np.exp(1j * axis_rad)
+    return np.array([[c, -s.conjugate(), 0], [s, c, 0], [0, 0, 1]])
+
+
+def _last_pulses(setting: Setting) -> NDArray[np.complex128]:
+    turn = np.eye(3) if setting.axis_rad is None else _turn(_PI / 2, setting.axis_rad)
+    return np.asarray(np.kron(np.kron(turn, turn), np.eye(3))[:, _STATES @ [9, 3, 1]], complex)
+
+
+_FIRST = np.array([np.kron(*(_turn(angle)[:2, :2] for angle in setting.angles_rad)) for setting in SETTINGS])
+_LAST = np.array([_last_pulses(setting) for setting in SETTINGS])
+_THERMAL = np.kron(*[[1 - _BENCH.thermal_population, _BENCH.thermal_population]] * 2)
+
+
+def play_on(setup: Setup, states: list[Array], samples: Array, skip: int, length: Array) -> tuple[list[Array], Array]:
+    """Play `length` samples after the first `skip`, which only charge the line, and let it ring down in the rest.
+
+    Returns the states after those samples, and the 10×4 dressed amplitudes that stopping there leaves.
+    """
+    chip = setup.prepared.chip
+    rate = chip.sample_rate_gsps
+    steps = steps_per_sample(rate, STEPS_PER_NS)
+    maps = step_maps(setup.prepared.table, step_frequencies(chip, samples, rate, steps, skip))
+    paths = [jnp.concatenate([start[None], evolve(one, start)]) for one, start in zip(maps, states, strict=True)]
+    extra_ns = (len(samples) - skip - length) / rate
+    parts = (
+        jnp.exp(1j * spectrum.energies * extra_ns)[:, None] * times(spectrum.vectors.T, path[-1])
+        for spectrum, path in zip(setup.spectra, paths, strict=True)
+    )
+    return [path[length * steps] for path in paths], block_diag(jnp.ones((1, 1)), *parts)
+
+
+def chances(setup: Setup, amplitudes: Array, samples: Array) -> Array:
+    """Each setting's chances of the nine pairs of levels, after so many samples. Single-qubit pulses are ideal."""
+    played_ns = samples / setup.prepared.chip.sample_rate_gsps
+    energies = jnp.concatenate([jnp.zeros(1), *(spectrum.energies for spectrum in setup.spectra)])
+    frames, whole_ns = TAU * _STATES[:, :2] @ setup.drives_ghz, jnp.ceil(played_ns - 1e-9)
+    before = jnp.exp(-1j * MARGIN_NS * (energies + frames))[COMPUTATIONAL]
+    after = jnp.exp(1j * (frames * (whole_ns + 3 * MARGIN_NS) - energies * (whole_ns - played_ns + MARGIN_NS)))
+    final = (_LAST @ (after[:, None] * amplitudes * before)) @ _FIRST
+    return jnp.asarray(((final.real**2 + final.imag**2) @ _THERMAL).reshape(len(SETTINGS), OUTCOMES, 3).sum(-1))
+
+
+def shares(counts: NDArray[np.float64], bench: Bench = _BENCH) -> NDArray[np.float64]:
+    """Each setting's share of each outcome, corrected for the readout's mistakes."""
+    return np.asarray(counts / counts.sum(-1, keepdims=True) @ np.linalg.inv(bench.confusion()))
+
+
+def drawn_shares(found: Array, shots: int, rng: np.random.Generator) -> NDArray[np.float64]:
+    read = np.asarray(found) @ _BENCH.confusion()
+    return shares(rng.multinomial(shots, read / read.sum(-1, keepdims=True)).astype(float))
+
+
+def noisy_shares(found: Array, shots: int, key: Array) -> Array:
+    """As `drawn_shares`, with Gaussian noise of the same covariance, which lets gradients through."""
+    read = found @ _BENCH.confusion()
+    noise = jnp.sqrt(read / shots + 1e-12) * jax.random.normal(key, read.shape)
+    return found + (noise - read * noise.sum(-1, keepdims=True)) @ np.linalg.inv(_BENCH.confusion())
