@@ -9,15 +9,28 @@ if TYPE_CHECKING:
     from labctl.diagnosis import diagnose
     from labctl.environment import GateEnv
     from labctl.evaluation import evaluate
+    from labctl.fitting import fit
     from labctl.lab import Lab
     from labctl.simulation import simulate
     from labctl.training import train
 
-__all__ = ["BadInput", "BudgetExceeded", "GateEnv", "JobFailed", "Lab", "diagnose", "evaluate", "simulate", "train"]
+__all__ = [
+    "BadInput",
+    "BudgetExceeded",
+    "GateEnv",
+    "JobFailed",
+    "Lab",
+    "diagnose",
+    "evaluate",
+    "fit",
+    "simulate",
+    "train",
+]
 
 _HOMES = {
     "Lab": "lab",
     "evaluate": "evaluation",
+    "fit": "fitting",
     "simulate": "simulation",
     "train": "training",
     "GateEnv": "environment",
