@@ -15,7 +15,7 @@ from labctl_calibration.learning import Context, Study, fit, learn, play, retune
 from labctl_calibration.state import LabState
 from labctl_data.errors import JobFailed
 from labctl_models.belief import Batch
-from labctl_models.chip import Chip
+from labctl_models.chip import BIAS_LIMIT_PHI0, Chip
 from labctl_models.drift import FLUX_WANDER_PHI0, QUBIT_WANDER_GHZ
 from labctl_models.scoring import batch_frequencies
 
@@ -36,7 +36,7 @@ class Unexplained(JobFailed):
     def __init__(self, state: LabState) -> None:
         super().__init__(
             f"no chip within the '{state.drift.preset}' drift of the design values explains the shots; "
-            "check the design values, or use a lab with a wider --drift"
+            "check the design values, or measure them with `labctl bringup --all`"
         )
 
 
@@ -49,17 +49,18 @@ def rebiased(state: LabState, sigmas: float) -> LabState:
     coupler, chip = state.calibrated.coupler_ghz, state.known.mean_chip()
     if abs(coupler.value - chip.coupler_idle_ghz) < max(sigmas * coupler.sigma, _COUPLER_SLACK_GHZ):
         return state
-    return retuned(state.replace(bias_phi0=-chip.flux_offset_phi0 / chip.flux_gain))
+    return retuned(
+        state.replace(bias_phi0=np.clip(-chip.flux_offset_phi0 / chip.flux_gain, -BIAS_LIMIT_PHI0, BIAS_LIMIT_PHI0))
+    )
 
 
 def from_prior(context: Context, state: LabState, exact: bool = True) -> LabState:
     """Forget the belief and calibrate anew. An inexact model gets the freedom of the `rough` preset."""
     context.say("Calibrating")
     prior = (state.drift if exact else state.drift.replace(preset="rough")).as_prior()
-    stale = {name: stored.replace(stale=True) for name, stored in state.gates.items()}
-    if stale != state.gates:
-        context.keep(state.replace(gates=stale))
-    state = retuned(state.replace(belief=grid.from_prior(prior, context.rng, exact), gates=stale))
+    if not all(stored.stale for stored in state.gates.values()):
+        context.keep(state := state.with_stale_gates())
+    state = retuned(state.replace(belief=grid.from_prior(prior, context.rng, exact)))
     study = Study(
         _goals,
         lambda state: [*probes.ramsey(state), *probes.plateaus(state, ("10", "01"), context.rng)],

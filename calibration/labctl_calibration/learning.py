@@ -10,7 +10,7 @@ from labctl_calibration.inference.choice import Probe, choose, ensemble
 from labctl_calibration.inference.likelihood import Floats
 from labctl_calibration.state import Calibration, LabState
 from labctl_data.errors import BudgetExceeded
-from labctl_drivers.device import Device
+from labctl_drivers.device import Device, Shots
 from labctl_models.belief import Batch
 from labctl_models.chip import Chip
 from labctl_models.program import Program
@@ -44,9 +44,13 @@ class Context:
     thrifty: bool = False
     out_of_shots: bool = False
 
+    def shots(self, state: LabState, programs: Sequence[Program]) -> list[Shots]:
+        """Play a batch, so that flux and drives reach the chip as the programs have them."""
+        return self.device.run([program.with_flux_delayed(-state.flux_delay_ns) for program in programs])
+
     def count(self, state: LabState, programs: Sequence[Program]) -> Floats:
         """Play a batch, and count each program's outcomes."""
-        return np.array([state.bench.counts(shots) for shots in self.device.run(programs)], float)
+        return np.array([state.bench.counts(shots) for shots in self.shots(state, programs)], float)
 
 
 def play(context: Context, state: LabState, programs: Sequence[Program]) -> Batch:
@@ -61,10 +65,12 @@ def fit(context: Context, state: LabState, batch: Batch) -> LabState:
 def retuned(state: LabState) -> LabState:
     """The state with its calibration and drive frequencies read off its belief."""
     belief = state.known
-    q1, q2, coupler, _ = map(belief.estimate, batch_frequencies(belief.prior.chips(belief.points), state.bias_phi0))
+    chips = belief.prior.chips(belief.points)
+    q1, q2, coupler, _ = map(belief.estimate, batch_frequencies(chips, state.bias_phi0))
+    first, second = (drive.replace(frequency_ghz=ghz.value) for drive, ghz in zip(state.drives, (q1, q2), strict=True))
     return state.replace(
         calibration=Calibration(dressed_q1_ghz=q1, dressed_q2_ghz=q2, coupler_ghz=coupler, bias_phi0=state.bias_phi0),
-        drives=tuple(drive.replace(frequency_ghz=ghz.value) for drive, ghz in zip(state.drives, (q1, q2), strict=True)),
+        drives=(first, second.replace(skew_rad=belief.weights @ chips.skew_rad)),
     )
 
 

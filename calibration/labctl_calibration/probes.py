@@ -19,7 +19,7 @@ _MAX_PLATEAU_NS, _MAX_INEXACT_PLATEAU_NS = 160, 40
 _MAX_TRAIN_NS = 600
 
 
-def _probe(
+def probe(
     state: LabState, prepared: str, busy_ns: int, flux: Sequence[FluxPulse] = (), predistortion: Filter | None = None
 ) -> Probe:
     """`prepared` has 0, + or 1 for each qubit. With a +, both qubits are read along X and along Y."""
@@ -42,7 +42,10 @@ def _probe(
 
 
 def _longest_delay_ns(state: LabState) -> float:
-    return float(500 * min(state.drift.design.t2_q1_us, state.drift.design.t2_q2_us, 40))
+    """Slow noise, which makes T2* short of T2, is not in the model. The delay then stays where it hardly shows."""
+    t2s_us = state.drift.design.t2_q1_us, state.drift.design.t2_q2_us
+    stars_us = (drive.t2_star_us or math.inf for drive in state.drives)
+    return float(500 * min(40, *(star / 4 if star < t2 / 2 else t2 for t2, star in zip(t2s_us, stars_us, strict=True))))
 
 
 def ramsey(state: LabState) -> Iterator[Probe]:
@@ -52,14 +55,14 @@ def ramsey(state: LabState) -> Iterator[Probe]:
         np.outer([0.1, 0.4, 0.6, 0.8], 1 / (TAU * np.maximum(sigmas_ghz, 1e-9))), _longest_delay_ns(state)
     )
     for delay_ns in np.unique(np.maximum(0, delays.round().astype(int) - PULSE_NS // 2)):
-        yield _probe(state, "++", int(delay_ns))
+        yield probe(state, "++", int(delay_ns))
 
 
 def ramsey_ladder(state: LabState) -> Iterator[Probe]:
     """Delays a factor of three apart. No jump in frequency can bring them all back into phase."""
     delay_ns = 0.8 * _longest_delay_ns(state)
     while delay_ns > PULSE_NS:
-        yield _probe(state, "++", round(delay_ns) - PULSE_NS // 2)
+        yield probe(state, "++", round(delay_ns) - PULSE_NS // 2)
         delay_ns /= 3
 
 
@@ -75,7 +78,7 @@ def plateaus(state: LabState, preparations: Sequence[str], rng: np.random.Genera
     for level in np.unique(levels):
         for length_ns in np.unique(np.ceil(longest_ns * 0.65 ** (np.arange(5) + rng.uniform(size=5))).astype(int)):
             pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=(level,) * (length_ns * rate))
-            yield from (_probe(state, prepared, int(length_ns), [pulse]) for prepared in preparations)
+            yield from (probe(state, prepared, int(length_ns), [pulse]) for prepared in preparations)
 
 
 def gate_trains(state: LabState, gate: Gate, preparations: Sequence[str], rng: np.random.Generator) -> Iterator[Probe]:
@@ -90,4 +93,4 @@ def gate_trains(state: LabState, gate: Gate, preparations: Sequence[str], rng: n
             if repeats <= most:
                 pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=gate.flux_phi0, repeats=repeats, gap_ns=gap_ns)
                 busy_ns = repeats * (length_ns + pulse.gap_ns)
-                yield from (_probe(state, prepared, busy_ns, [pulse], gate.predistortion) for prepared in preparations)
+                yield from (probe(state, prepared, busy_ns, [pulse], gate.predistortion) for prepared in preparations)

@@ -34,7 +34,8 @@ def refine(
 
     context.say("Optimising the waveform")
     grape, samples = optimiser(gate_check.line_filter(state))
-    pool = breed(grape, [np.array(state.gate(name).gate.flux_phi0), *starts], duration_ns, 2, lambda _: None)
+    present = [np.array(stored.gate.flux_phi0) for kind, stored in state.gates.items() if kind == name]
+    pool = breed(grape, [*present, *starts], duration_ns, 2, lambda _: None)
     finalists = on_all_cores(lambda pulse: grape.polish(pulse.flux_phi0, samples, 120), grape.lasting(pool)[:2])
     pulse = min(finalists, key=lambda pulse: pulse.error)
     for correction in range(_CORRECTIONS + 1):

@@ -3,11 +3,13 @@
 import math
 from typing import Literal, Self
 
+import numpy as np
+
 from labctl_data.errors import JobFailed
 from labctl_data.history import Summary
 from labctl_models.belief import Belief, Estimate, Interval
 from labctl_models.bench import Bench
-from labctl_models.chip import TAU
+from labctl_models.chip import TAU, Chip
 from labctl_models.drift import Drift
 from labctl_models.fidelity import GateName
 from labctl_models.forward import repeated
@@ -20,12 +22,15 @@ PULSE_NS = 20
 
 
 class Drive(Record):
-    """One qubit's single-qubit pulses."""
+    """One qubit's single-qubit pulses. They take out the `skew_rad` that the cables add."""
 
     qubit: Literal[1, 2]
     frequency_ghz: float
     pi_amplitude: float
     drag_ns: float
+    skew_rad: float = 0.0
+    t2_star_us: float | None = None
+    pulse_error: float | None = None
 
     def pulse(self, start_ns: int, angle_rad: float, phase_rad: float = 0.0) -> DrivePulse:
         return DrivePulse(
@@ -35,7 +40,7 @@ class Drive(Record):
             amplitude=self.pi_amplitude * angle_rad / math.pi,
             drag_ns=self.drag_ns,
             frequency_ghz=self.frequency_ghz,
-            phase_rad=phase_rad % TAU,
+            phase_rad=(phase_rad - self.skew_rad) % TAU,
         )
 
 
@@ -73,6 +78,12 @@ class LabState(Record):
     drives: tuple[Drive, Drive]
     readout: ReadoutPulse = ReadoutPulse(start_ns=0)
     bias_phi0: float = 0.0
+    flux_delay_ns: int = 0
+    """How much later than the drives the flux reaches the chip. Every program is played with that taken out."""
+
+    standings: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    """Where each bring-up experiment stands. One that is not listed is taken to be as designed."""
+
     belief: Belief | None = None
     calibration: Calibration | None = None
     gates: dict[GateName, StoredGate] = {}  # noqa: RUF012 (pydantic copies it)
@@ -103,6 +114,14 @@ class LabState(Record):
             raise JobFailed("the lab has no calibration yet; run `labctl calibrate`")
         return self.calibration
 
+    @property
+    def best_chip(self) -> Chip:
+        """The best guess at the chip, with or without a calibration."""
+        return self.belief.mean_chip() if self.belief else self.drift.chip(np.zeros(len(self.drift.names)))
+
+    def with_stale_gates(self) -> Self:
+        return self.replace(gates={name: stored.replace(stale=True) for name, stored in self.gates.items()})
+
     def gate(self, name: GateName | None = None) -> StoredGate:
         """The current gate of this kind, by default the one made last."""
         if not self.gates or (name and name not in self.gates):
@@ -114,8 +133,22 @@ class LabState(Record):
         others = {name: other for name, other in self.gates.items() if name != stored.gate.gate}
         return self.replace(gates=others | {stored.gate.gate: stored})
 
+    def _settings(self) -> Summary:
+        settings: Summary = {"time_of_flight_ns": self.readout.window_delay_ns, "flux_delay_ns": self.flux_delay_ns}
+        for drive, ghz, amplitude in zip(
+            self.drives, self.readout.frequencies_ghz, self.readout.amplitudes, strict=True
+        ):
+            values = {"readout_ghz": ghz, "readout_amplitude": amplitude, "drive_ghz": drive.frequency_ghz}
+            values |= {"pi_amplitude": drive.pi_amplitude, "drag_ns": drive.drag_ns}
+            values |= drive.model_dump(include={"t2_star_us", "pulse_error"}, exclude_none=True)
+            settings |= {f"q{drive.qubit}.{name}": value for name, value in values.items()}
+        design = {f"design.{key}": value for key, value in self.drift.design.values().items()}
+        return settings | {"q2.skew_rad": self.drives[1].skew_rad} | design
+
     def summary(self) -> Summary:
         summary: Summary = {"bias_phi0": self.bias_phi0}
+        if self.standings:
+            summary |= self._settings() | {f"bringup.{name}": text for name, text in self.standings.items()}
         for name, value in self.calibration or ():
             if isinstance(value, Estimate):
                 summary |= {name: value.value, f"{name.removesuffix('_ghz')}.sigma_ghz": value.sigma}

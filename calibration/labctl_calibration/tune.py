@@ -15,6 +15,7 @@ from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState, StoredGate
 from labctl_calibration.verify import verify
 from labctl_data.errors import BudgetExceeded
+from labctl_models.fidelity import GateName
 from labctl_policies.descent import Vector
 from labctl_policies.ibis import Ibis
 
@@ -36,7 +37,10 @@ class Tuning:
     """A budget that runs out after the calibration ends the measurements, and the best gate so far stands."""
 
     step: Step
-    policy: Ibis
+    gate: GateName
+    policy: Ibis | None
+    """Without one, the first gate is GRAPE's."""
+
     starts: Sequence[Vector]
     target: float | None = None
     hold_hours: float = 1.0
@@ -47,7 +51,7 @@ class Tuning:
         if state.belief is not None:
             attempts = [calibrate.confirmed, *attempts[1 if state.belief.exact else 2 :]]
 
-        present = state.gates.get(self.policy.coverage.task.gate)
+        present = state.gates.get(self.gate)
 
         def step(name: str, routine: Routine) -> None:
             nonlocal state
@@ -87,16 +91,18 @@ class Tuning:
         return calibrate.from_prior(context, state, exact=False)
 
     def _deploy(self, context: Context, state: LabState) -> LabState:
-        present = state.gates.get(self.policy.coverage.task.gate)
+        present = state.gates.get(self.gate)
         if present and not present.stale:
             return state.with_gate(gate_check.renewed(state, present) if state.known.exact else present)
-        return gate_check.keep_better(*deploy(context, state, self.policy))
+        return gate_check.keep_better(*deploy(context, state, self.policy)) if self.policy else state
 
     def _refine(self, context: Context, state: LabState) -> LabState:
-        return refine(context, state, self.policy.coverage.task.gate, self.starts, None, self.hold_hours)
+        return refine(context, state, self.gate, self.starts, None, self.hold_hours)
 
     def _on_target(self, state: LabState) -> bool:
-        return self.target is not None and state.known.exact and state.gate().predicted_error <= self.target
+        stored = state.gates.get(self.gate)
+        trusted = stored is not None and not stored.stale and state.known.exact
+        return trusted and self.target is not None and state.gate(self.gate).predicted_error <= self.target
 
     def _settled(self, state: LabState) -> bool:
         """More shots cannot teach an inexact model the rest."""

@@ -29,8 +29,12 @@ class Clouds(Record):
     def classify(self, iq_v: NDArray[np.complex128]) -> NDArray[np.int64]:
         return np.asarray(np.abs(iq_v[..., None] - self.centres()).argmin(-1))
 
+    def confusion(self) -> NDArray[np.float64]:
+        """The chance of each read level (column) for each true one (row)."""
+        return _confusion(self)
 
-@functools.cache
+
+@functools.lru_cache(maxsize=256)
 def _confusion(clouds: Clouds) -> NDArray[np.float64]:
     # Gaussian points on a golden-angle spiral, closer together in the tails where the mistakes are.
     index = np.arange(20_000) + 0.5

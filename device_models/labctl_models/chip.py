@@ -16,7 +16,7 @@ Real: TypeAlias = Any
 """A float, or an array with one entry a chip."""
 
 TAU = 2 * math.pi
-FLUX_LIMIT_PHI0 = 0.15
+FLUX_LIMIT_PHI0, BIAS_LIMIT_PHI0 = 0.15, 0.1
 RWA_RAD_PER_NS_PER_PHI0 = -20 / FLUX_LIMIT_PHI0
 """The `rwa` chip's control u, in rad/ns, is this times the flux. The flux limit is then |u| = 20."""
 

@@ -10,26 +10,29 @@ from labctl_models.forward import repeated
 from labctl_models.hamiltonian import idle_slope_ghz_per_phi0
 from labctl_models.records import Record, StoredChip
 
-Preset: TypeAlias = Literal["none", "seen", "hidden", "rough"]
+Preset: TypeAlias = Literal["none", "seen", "hidden", "rough", "new"]
 
 FLUX_WANDER_PHI0 = 2e-4
 QUBIT_WANDER_GHZ = 5e-5
 """With the above, how far a chip is expected to move in an hour. It grows as the root of the time."""
 
 _RWA_COUPLER_DRIFT_GHZ = 0.14
+_BOTH_QUBITS = "both_qubits_ghz"
 _COHERENCE = {f"coherence_{mode}": (f"t1_{mode}_us", f"t2_{mode}_us") for mode in MODES}
 
 
 def _ranges(design: Chip, preset: Preset) -> dict[str, tuple[float, float]]:
     flux = abs(_RWA_COUPLER_DRIFT_GHZ / idle_slope_ghz_per_phi0(design)) if design.model == "rwa" else 0.02
     sizes = {"q1_ghz": 0.0057, "q2_ghz": 0.0057, "flux_offset_phi0": flux}
-    if preset in ("hidden", "rough"):
+    if preset in ("hidden", "rough", "new"):
         sizes |= dict.fromkeys(("g1_ghz", "g2_ghz"), 0.0057)
         sizes |= dict.fromkeys(("eta1_ghz", "eta2_ghz", "etac_ghz"), 0.005)
-    if preset == "rough":
+    if rough := preset in ("rough", "new"):
         sizes |= {"flux_gain": 0.03} | dict.fromkeys(_COHERENCE, 0.3)
+    if preset == "new":
+        sizes |= {"q1_ghz": 0.02, "q2_ghz": 0.02, _BOTH_QUBITS: 0.08, "flux_offset_phi0": 2.5 * flux, "flux_gain": 0.1}
     ranges = {key: (-size, size) for key, size in sizes.items()}
-    if preset == "rough" and design.model == "jackal":
+    if rough and design.model == "jackal":
         ranges |= {
             "filter_tau_ns": (-min(0.1, design.filter_tau_ns / 2), 0.1),
             "coupler_max_ghz": (-0.05, 0.05),
@@ -47,26 +50,34 @@ class Drift(Record):
 
     design: StoredChip
     preset: Preset
+    spreads: dict[str, float] | None = None
+    """Half-widths about the design, in place of the preset's ranges. Measured design values have these."""
+
     is_prior: bool = False
     """Whether this is the box that routines search. It is a tenth wider, so that a chip on the edge is found."""
 
+    def _ranges(self) -> dict[str, tuple[float, float]]:
+        if self.spreads is None:
+            return _ranges(self.design, self.preset)
+        return {name: (-size, size) for name, size in self.spreads.items()}
+
     @property
     def names(self) -> list[str]:
-        return list(_ranges(self.design, self.preset))
+        return list(self._ranges())
 
     def half_widths(self) -> NDArray[np.float64]:
         scale = (0.01 if self.preset == "none" else 1.1) if self.is_prior else 1.0
-        return np.asarray(
-            scale * np.array([(high - low) / 2 for low, high in _ranges(self.design, self.preset).values()])
-        )
+        return np.asarray(scale * np.array([(high - low) / 2 for low, high in self._ranges().values()]))
 
     def chips(self, points: NDArray[np.float64]) -> Chip:
         """The batch of chips at these points, one to a row."""
-        middles = np.array([(high + low) / 2 for low, high in _ranges(self.design, self.preset).values()])
+        middles = np.array([(high + low) / 2 for low, high in self._ranges().values()])
         values: dict[str, NDArray[np.float64]] = {}
         for name, offsets in zip(self.names, (middles + points * self.half_widths()).T, strict=True):
             if name in _COHERENCE:
                 values |= {key: getattr(self.design, key) * (1 + offsets) for key in _COHERENCE[name]}
+            elif name == _BOTH_QUBITS:
+                values |= {key: values[key] + offsets for key in ("q1_ghz", "q2_ghz")}
             else:
                 values[name] = getattr(self.design, name) + offsets
         for qubit, coupling in (("q1_ghz", "g1_ghz"), ("q2_ghz", "g2_ghz")):
@@ -75,7 +86,7 @@ class Drift(Record):
                 gap, total = self.design.coupler_idle_ghz + np.array([-1, 1]) * getattr(self.design, qubit)
                 bend = 1 / gap + (self.design.model == "jackal") / total
                 values[qubit] += bend * (values[coupling] - getattr(self.design, coupling)) ** 2
-        levels = max(self.design.levels, 4) if self.preset == "rough" else self.design.levels
+        levels = max(self.design.levels, 4) if self.preset in ("rough", "new") else self.design.levels
         return repeated(self.design.replace(**values, levels=levels), len(points))
 
     def chip(self, point: NDArray[np.float64]) -> Chip:
@@ -85,6 +96,20 @@ class Drift(Record):
     def draw(self, count: int, rng: np.random.Generator) -> NDArray[np.float64]:
         """Points drawn evenly from the box. The preset `none` has only the design."""
         return rng.uniform(-1, 1, (count, len(self.names))) * (self.preset != "none")
+
+    @classmethod
+    def around(cls, measured: Chip) -> "Drift":
+        """What a bring-up leaves open, and the drift of the qubits and the flux that may follow it."""
+        spreads = {name: (high - low) / 2 for name, (low, high) in _ranges(measured, "rough").items()}
+        spreads |= {"g1_ghz": 0.004, "g2_ghz": 0.004, "etac_ghz": min(0.012, -measured.etac_ghz / 2), "flux_gain": 0.05}
+        if measured.model == "jackal":
+            spreads |= {
+                "filter_tau_ns": min(0.15, measured.filter_tau_ns / 2),
+                "tail_tau_ns": 0.7 * measured.tail_tau_ns,
+            }
+            spreads |= {"coupler_max_ghz": min(0.15, (measured.coupler_max_ghz - measured.coupler_idle_ghz) / 2)}
+            spreads |= {"g12_ghz": 4e-4}
+        return cls(design=measured, preset="rough", spreads=spreads | {"skew_rad": 0.4})
 
     def as_prior(self) -> "Drift":
         return self.replace(is_prior=True)

@@ -22,7 +22,11 @@ def _read_chip(stored: Chip | dict[str, Any]) -> Chip:
     if isinstance(stored, Chip):
         return stored
     values = dict(stored)
-    return DESIGNS[values.pop("model")].updated(values)
+    return DESIGNS[values.pop("model")].replace(skew_rad=float(values.pop("skew_rad", 0))).updated(values)
+
+
+def _stored_chip(chip: Chip) -> dict[str, Any]:
+    return chip.values() | {"model": chip.model} | ({"skew_rad": float(chip.skew_rad)} if chip.skew_rad else {})
 
 
 Floats = Annotated[
@@ -33,5 +37,5 @@ Floats = Annotated[
 StoredChip = Annotated[
     Chip,
     pydantic.PlainValidator(_read_chip),
-    pydantic.PlainSerializer(lambda chip: chip.values() | {"model": chip.model}),
+    pydantic.PlainSerializer(_stored_chip),
 ]

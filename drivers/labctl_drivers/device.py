@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from labctl_data.errors import BadInput
-from labctl_models.chip import FLUX_LIMIT_PHI0
+from labctl_models.chip import BIAS_LIMIT_PHI0, FLUX_LIMIT_PHI0
 from labctl_models.program import Program
 from labctl_models.records import Record
 
@@ -20,7 +20,7 @@ class Limits(Record):
 
     sample_rate_gsps: int = 1
     flux_phi0: float = FLUX_LIMIT_PHI0
-    bias_phi0: float = 0.1
+    bias_phi0: float = BIAS_LIMIT_PHI0
     program_ns: int = 200_000
     batch_shots: int = 10_000_000
     drive_amplitudes: tuple[float, float] = (1.0, 1.0)

@@ -7,8 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from labctl import simulated_lab
-from labctl.folder import DATABASE, STATION
-from labctl.inputs import ChipValues, changed_chip, check_range, refusing
+from labctl.folder import DATABASE, STATION, PathName
+from labctl.inputs import ChipValues, changed_chip, check_range, read_object, refusing
+from labctl_calibration.bringup.course import unmeasured
+from labctl_calibration.bringup.given import Given
+from labctl_calibration.fits.result import Refused
 from labctl_calibration.state import LabState
 from labctl_data.database import Database
 from labctl_data.errors import BadInput
@@ -23,8 +26,23 @@ def drawn_fridge(box: Drift, truth: ChipValues, seed: int | None) -> Fridge:
     """A simulated fridge with the chip of `truth`, or else with one drawn from the box."""
     check_range("the seed", seed, 0, 2**63, whole=True)
     seed = secrets.randbits(48) if seed is None else int(seed)
-    drawn = box.chip(box.draw(1, np.random.default_rng([seed, 0, 1]))[0])
-    return Fridge(drawn if truth is None else changed_chip(box.design, truth), Simulation(seed=seed))
+    drawn = box.chip(box.draw(1, rng := np.random.default_rng([seed, 0, 1]))[0])
+    simulation = Simulation(seed=seed).just_cooled(rng) if box.preset == "new" else Simulation(seed=seed)
+    return Fridge(drawn if truth is None else changed_chip(box.design, truth), simulation)
+
+
+def first_state(box: Drift, calibration: PathName | None, real: bool = False) -> LabState:
+    """Only a simulated chip that is not `new` has the readout, the pulses and the cables of its design."""
+    state = LabState.from_design(box)
+    if real or box.preset == "new":
+        state = unmeasured(state)
+    if calibration is None:
+        return state
+    with refusing(calibration):
+        try:
+            return Given.model_validate(read_object(Path(calibration))).applied(state)
+        except Refused as refusal:
+            raise ValueError(refusal) from None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Concatenate, Literal, ParamSpec, Self, TypeAlias
 import numpy as np
 
 from labctl import instrument_lab, results, simulated_lab
-from labctl.creation import NewLab, drawn_fridge
+from labctl.creation import NewLab, drawn_fridge, first_state
 from labctl.deploying import Playable, Waveform, deployment
 from labctl.dry_run import DryRun, Stopped
 from labctl.folder import DATABASE, DEFAULT_LAB, LabFolder, PathName
@@ -21,6 +21,7 @@ from labctl.job import Job
 from labctl.policies import check_duration, checked_drift, policy_for, starts_for, task_for
 from labctl.progress import showing
 from labctl_calibration import circuits, identify, model_free, verify
+from labctl_calibration.bringup import EXPERIMENTS, course
 from labctl_calibration.learning import sharpened
 from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState
@@ -29,15 +30,24 @@ from labctl_data.errors import BadInput, JobFailed
 from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_drivers.backends.simulated import SimulatedDevice
 from labctl_drivers.device import Device
+from labctl_models.belief import Estimate
 from labctl_models.chip import Model
 from labctl_models.drift import Preset
 from labctl_models.fidelity import GateName
+from labctl_policies.descent import Vector
 
 P = ParamSpec("P")
 DeviceName: TypeAlias = Literal[Model, "qcodes"]
 Method: TypeAlias = Literal["grape", "spsa", "cma"]
 MAX_CIRCUIT_BYTES = 200_000
 _MAX_HOLD_HOURS = 1000
+
+
+class BroughtUp(results.Spent):
+    """Each routine that ran has `measured`, `confirmed` or `corrected` its values."""
+
+    routines: dict[str, str]
+    fits: dict[str, dict[str, Estimate]]
 
 
 class Lab(LabFolder):
@@ -55,6 +65,7 @@ class Lab(LabFolder):
         device: DeviceName = "jackal",
         *,
         station: PathName | None = None,
+        calibration: PathName | None = None,
         chip: ChipValues = None,
         drift: Preset | None = None,
         truth: ChipValues = None,
@@ -65,6 +76,7 @@ class Lab(LabFolder):
         """Create a lab. `chip` has the design values, and `drift` is by default hidden, or rough on instruments.
 
         `qcodes` needs a `station` file. A simulated chip is that of `truth`, or else is drawn from `drift`.
+        `calibration` is a file of readout settings, pulses and a flux filter that the lab has already.
         """
         check_choice("the device", device, DeviceName)
         if (device == "qcodes") != (station is not None):
@@ -75,7 +87,7 @@ class Lab(LabFolder):
         box = checked_drift(design, drift or ("hidden" if station is None else "rough"))
         fridge = drawn_fridge(box, truth, seed) if station is None else None
         text = None if station is None else instrument_lab.station_text(station)
-        NewLab(LabState.from_design(box), fridge, text, budget).create(Path(path))
+        NewLab(first_state(box, calibration, real=station is not None), fridge, text, budget).create(Path(path))
         return cls(path, quiet=quiet)
 
     @property
@@ -92,16 +104,19 @@ class Lab(LabFolder):
         return SimulatedDevice(simulated_lab.fridge(self.path, state.drift.design))
 
     @contextlib.contextmanager
-    def _job(self) -> Iterator[Job]:
+    def _job(self, ready: bool = True) -> Iterator[Job]:
+        """With `ready`, the job needs the readout and the single-qubit pulses."""
         with contextlib.nullcontext() if self._dry else self._writing():
             state = self.state
+            if ready:
+                course.check_ready(state)
             with self._device(state) as device, showing(self.quiet) as progress:
                 yield Job(self.path, self._ledger, self._history, state, device, progress, self._dry)
 
     @contextlib.contextmanager
     def device(self, routine: str = "own programs") -> Iterator[Device]:
         """The lab's device, for your own programs. Their shots are checked, charged to `routine` and stored."""
-        with self._job() as job:
+        with self._job(ready=False) as job:
             yield job.context(routine).device
 
     def check(self) -> instrument_lab.Checked:
@@ -125,6 +140,21 @@ class Lab(LabFolder):
         except Stopped as stopped:
             return stopped.first_batch
         return DryRun(routine="none", batch_shots=0, batch_time_s=0, uploads=0, rows=[], sent="")
+
+    def bringup(self, *routines: str, everything: bool = False) -> BroughtUp:
+        """Measure the readout, the single-qubit pulses, the flux line and the chip's design values.
+
+        By default it runs what is missing or stale, and checks what was given. Named routines run even if they are
+        up to date, after any that they need and lack.
+        """
+        names = [name.replace("-", "_") for name in routines]
+        for name in names:
+            check_choice("the routine", name, Literal[tuple(EXPERIMENTS)])
+        with self._job(ready=False) as job:
+            (taken := course.Course(job.step)).run(job.state, EXPERIMENTS if everything else names)
+            verdicts = {outcome.routine: outcome.verdict for outcome in taken.outcomes}
+            fits = {outcome.routine: outcome.fit.values for outcome in taken.outcomes}
+            return BroughtUp(routines=verdicts, fits=fits, **job.spent())
 
     def calibrate(self) -> results.Calibrated:
         """Measure both qubits and the coupler, or confirm the last calibration with one cheap batch."""
@@ -175,7 +205,7 @@ class Lab(LabFolder):
         with self._job() as job:
             name = self._gate_name(job.state, gate)
             if method == "grape":
-                starts = starts_for(task_for(job.state.drift, name, None), job.progress)
+                starts = self._starts(job, name)
                 job.calibrated_step("refine", lambda c, state: refine(c, state, name, starts, duration, hold_hours))
             else:
                 job.step("refine", lambda c, state: model_free.refine(c, state, name, method, int(batches)), job.state)
@@ -188,10 +218,11 @@ class Lab(LabFolder):
         check_range("the target error", target, 1e-9, 1)
         check_range("the hold in hours", hold_hours, 0, _MAX_HOLD_HOURS)
         with self._job() as job:
-            task = task_for(job.state.drift, gate, None)
-            policy, starts = policy_for(task, job.progress), starts_for(task, job.progress)
+            task, measured = task_for(job.state.drift, gate, None), job.state.drift.spreads is not None
+            policy = None if measured else policy_for(task, job.progress)  # training for one chip does not pay
+            starts = self._starts(job, gate)
             refusals = self._ledger.refusals
-            state = Tuning(job.step, policy, starts, target, hold_hours).run(job.state)
+            state = Tuning(job.step, gate, policy, starts, target, hold_hours).run(job.state)
             met = None if target is None else state.gate(gate).predicted_error <= target
             outcome = {"stopped_by_budget": self._ledger.refusals > refusals, "model_fits": state.known.exact}
             return results.Tuned(target=target, target_met=met, **outcome, **job.made(gate))
@@ -237,6 +268,13 @@ class Lab(LabFolder):
             raise BadInput(f"{file} is one of a lab's own files; choose another name")
         files = write_gate(Path(file), stored.gate, state)
         return results.Exported(gate=stored.gate.gate, files=list(map(str, files)), stale=stored.stale)
+
+    @staticmethod
+    def _starts(job: Job, gate: GateName) -> list[Vector]:
+        """Measured design values change with each bring-up, and then the present gate is start enough."""
+        if job.dry or (job.state.drift.spreads is not None and gate in job.state.gates):
+            return []
+        return starts_for(task_for(job.state.drift, gate, None), job.progress)
 
     @staticmethod
     def _gate_name(state: LabState, gate: GateName | None) -> GateName:

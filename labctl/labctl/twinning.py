@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from labctl import simulated_lab
-from labctl.creation import NewLab, drawn_fridge
+from labctl.creation import NewLab, drawn_fridge, first_state
 from labctl.folder import DEFAULT_LAB, STATION, PathName
 from labctl.inputs import ChipValues, check_choice, design_chip
 from labctl.lab import Lab
 from labctl.policies import checked_drift
-from labctl_calibration.state import LabState
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
 from labctl_drivers.racks.station import needing_libraries
@@ -27,8 +26,8 @@ _TWINS = {"qblox": "labctl_drivers.twins.qblox.twin:QbloxTwin", "awg": "labctl_d
 
 
 def _drive_lo_ghz(design: Chip) -> float:
-    """Near both qubits, and off their middle so that neither meets the other's image."""
-    return float(round((design.q1_ghz + design.q2_ghz) / 2 + 0.04, 2))
+    """Off the qubits' middle, so that neither meets the other's image, and low enough to reach their level 2."""
+    return float(round((design.q1_ghz + design.q2_ghz) / 2 - 0.04, 2))
 
 
 @contextlib.contextmanager
@@ -37,6 +36,7 @@ def twin(
     path: PathName = DEFAULT_LAB,
     device: TwinModel | None = None,
     *,
+    calibration: PathName | None = None,
     chip: ChipValues = None,
     drift: Preset | None = None,
     truth: ChipValues = None,
@@ -50,14 +50,14 @@ def twin(
     check_choice("the rack", rack, RackName)
     folder, new = Path(path), None
     if folder.exists():
-        given = any(option is not None for option in (device, chip, drift, truth, seed, budget))
+        given = any(option is not None for option in (device, calibration, chip, drift, truth, seed, budget))
         if given or not all((folder / name).exists() for name in (STATION, *simulated_lab.FILES)):
             raise BadInput(f"{folder} exists already; choose another folder, or give no options if a twin made it")
         design = Lab(folder, mend=False).state.drift.design
     else:
         check_choice("the device", model := device or "jackal", TwinModel)
         box = checked_drift(design := design_chip(model, chip), drift or "hidden")
-        new = LabState.from_design(box), drawn_fridge(box, truth, seed)
+        new = first_state(box, calibration), drawn_fridge(box, truth, seed)
     with needing_libraries():
         kind = pkgutil.resolve_name(_TWINS[rack])
     with kind(Ports(lambda: simulated_lab.fridge(folder, design)), drive_lo_ghz=_drive_lo_ghz(design)) as serving:

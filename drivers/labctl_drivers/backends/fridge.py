@@ -42,6 +42,28 @@ class Simulation(Record):
     reflection_amplitude: float = pydantic.Field(0.0, ge=-0.1, le=0.1)
     reflection_delay_ns: int = pydantic.Field(5, ge=1, le=50)
 
+    def just_cooled(self, rng: np.random.Generator) -> "Simulation":
+        """With drives, readout and cables that nobody has measured. Its best readout is no better than usual."""
+        usual, factor = Feedline(), rng.uniform(0.6, 1.4)
+        resonators = tuple(
+            one.replace(
+                frequency_ghz=one.frequency_ghz + rng.uniform(-0.02, 0.02),
+                linewidth_ghz=one.linewidth_ghz * rng.uniform(0.7, 1.3),
+                best_amplitude=one.best_amplitude * factor * rng.uniform(0.9, 1),
+            )
+            for one in usual.resonators
+        )
+        amplifiers = rng.uniform(0.5, 2)
+        feedline = Feedline(
+            resonators=resonators,
+            time_of_flight_ns=rng.integers(100, 500),
+            gain_v=amplifiers * usual.gain_v / factor,
+            phase_rad=rng.uniform(0, TAU),
+            noise_v=amplifiers * usual.noise_v,
+        )
+        lines = {"flux_delay_ns": rng.uniform(-20, 20), "skew_rad": rng.uniform(0, TAU)}
+        return self.replace(rabi_ghz=tuple(self.rabi_ghz * rng.uniform(0.7, 1.3, 2)), feedline=feedline, **lines)
+
     def reflected(self, before: Filter, rate_gsps: int) -> Filter:
         """A filter followed by the reflection."""
         echo = np.r_[1.0, np.zeros(self.reflection_delay_ns * rate_gsps - 1), self.reflection_amplitude]

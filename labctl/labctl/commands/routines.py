@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 import labctl
 from labctl.commands.options import (
@@ -46,6 +46,19 @@ def tune(
         print(f"labctl: the best gate's error is {tuned.predicted_error:.3g}, above the target", file=sys.stderr)
         raise typer.Exit(1)
     return None
+
+
+@app.command()
+def bringup(
+    routines: Annotated[list[str] | None, Argument(help="By default all that are missing or stale.")] = None,
+    everything: Annotated[bool, Option("--all", help="Run every routine again.")] = False,
+    dry_run: DryRun = False,
+    lab: LabDir = DEFAULT_LAB,
+    as_json: Json = False,
+) -> None:
+    """Measure the readout, pulses, flux line and design values of a new chip."""
+    with opened_lab(lab) as opened:
+        perform(opened, lambda lab: lab.bringup(*routines or (), everything=everything), dry_run, as_json)
 
 
 @app.command()

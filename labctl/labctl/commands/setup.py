@@ -17,7 +17,8 @@ from labctl.folder import DEFAULT_LAB
 app = typer.Typer()
 
 
-NewDrift = Annotated[str | None, Option(help="How far the chip may be from its design: none, seen, hidden or rough.")]
+NewDrift = Annotated[str | None, Option(help="How far the chip may be from design: none, seen, hidden, rough or new.")]
+Calibration = Annotated[Path | None, Option(metavar="FILE", help="Readout, pulses and filter that you have.")]
 Seed = Annotated[int | None, Option(help="Fixes the simulated chip and its shots.")]
 Budget = Annotated[int | None, Option(metavar="SHOTS", help="The most shots that the lab may spend.")]
 
@@ -27,6 +28,7 @@ def init(
     folder: Annotated[Path, Argument(metavar="DIR")] = DEFAULT_LAB,
     device: Annotated[str, Option(help="jackal, simplified or rwa, or qcodes for real instruments.")] = "jackal",
     station: Annotated[Path | None, Option(metavar="FILE", help="For qcodes: a station file with wiring.")] = None,
+    calibration: Calibration = None,
     chip: ChipFile = None,
     drift: NewDrift = None,
     truth: TruthFile = None,
@@ -35,7 +37,15 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Create a lab. The drift is by default hidden, or rough on instruments."""
-    options = {"station": station, "chip": chip, "drift": drift, "truth": truth, "seed": seed, "budget": budget}
+    options = {
+        "station": station,
+        "calibration": calibration,
+        "chip": chip,
+        "drift": drift,
+        "truth": truth,
+        "seed": seed,
+        "budget": budget,
+    }
     emit(labctl.Lab.init(folder, unchecked(device), **unchecked(options)).status(), as_json)
 
 
@@ -44,6 +54,7 @@ def twin(
     rack: Annotated[str, Argument(help="qblox or awg.")],
     lab: LabDir = DEFAULT_LAB,
     device: Annotated[str | None, Option(help="The chip behind the twin: jackal or simplified.")] = None,
+    calibration: Calibration = None,
     chip: ChipFile = None,
     drift: NewDrift = None,
     truth: TruthFile = None,
@@ -54,7 +65,7 @@ def twin(
     """Create a lab wired to simulated instruments, and serve them on loopback until stopped."""
     from labctl import twinning  # slow to import
 
-    options = {"chip": chip, "drift": drift, "truth": truth, "seed": seed, "budget": budget}
+    options = {"calibration": calibration, "chip": chip, "drift": drift, "truth": truth, "seed": seed, "budget": budget}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     serving = twinning.twin(unchecked(rack), lab, unchecked(device), **unchecked(options))
     with serving, contextlib.suppress(KeyboardInterrupt):

@@ -1,0 +1,62 @@
+"""The transitions from level 1 to level 2, with a pulse that is long enough to resolve them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from labctl_calibration.bringup import design, sweeps
+from labctl_calibration.bringup.experiment import Experiment, Plan, Values
+from labctl_calibration.bringup.spectroscopy import fit_transition
+from labctl_calibration.fits.result import Fit
+from labctl_calibration.state import PULSE_NS, Drive, LabState
+from labctl_drivers.device import Limits, Shots
+from labctl_models.program import DrivePulse, Program
+
+_LONG_NS = 3 * PULSE_NS
+
+
+def transitions_ghz(state: LabState) -> list[float]:
+    chip = state.best_chip
+    return list(np.add(sweeps.of_drives(state, "frequency_ghz"), (chip.eta1_ghz, chip.eta2_ghz)))
+
+
+def to_level_2(drive: Drive, frequency_ghz: float) -> list[DrivePulse]:
+    upper = drive.pulse(PULSE_NS, np.pi / 2**0.5 * PULSE_NS / _LONG_NS)
+    return [drive.pulse(0, np.pi), upper.replace(duration_ns=_LONG_NS, frequency_ghz=frequency_ghz, drag_ns=0)]
+
+
+def _plan(reach_ghz: float, points: int) -> Plan:
+    def plan(state: LabState, limits: Limits) -> list[Program]:
+        """A last π pulse takes what is still in level 1 back to 0, which is the farthest from 2."""
+        back = [drive.pulse(PULSE_NS + _LONG_NS, np.pi) for drive in state.drives]
+        return [
+            sweeps.program(state, 25, [*to_level_2(state.drives[0], one), *to_level_2(state.drives[1], two), *back])
+            for one, two in sweeps.scans(transitions_ghz(state), reach_ghz, points, limits.drive_band_ghz)
+        ]
+
+    return plan
+
+
+def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
+    def one(qubit: int) -> Fit:
+        found = fit_transition(programs, shots, qubit, 1, "level 1 to level 2")
+        upper, lower_ghz = found.values["frequency_ghz"], state.drives[qubit - 1].frequency_ghz
+        return found.replace(values={"anharmonicity_ghz": upper.replace(value=upper.value - lower_ghz)})
+
+    return sweeps.for_each_qubit(one)
+
+
+def _update(state: LabState, values: Values) -> LabState:
+    first, second = sweeps.pair(values, "anharmonicity_ghz")
+    return design.with_design(state, eta1_ghz=first, eta2_ghz=second)
+
+
+EXPERIMENT = Experiment(
+    "anharmonicity",
+    needs=("ramsey",),
+    rounds=(_plan(0.05, 29),),
+    wider=_plan(0.14, 71),
+    fit=_fit,
+    update=_update,
+    setting=lambda state: np.divide((state.best_chip.eta1_ghz, state.best_chip.eta2_ghz), 0.003),
+)

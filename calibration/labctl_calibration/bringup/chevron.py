@@ -1,0 +1,91 @@
+"""The couplings, from excitations that swap with the coupler as flux pulses bring it past the qubits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from labctl_calibration.bringup import chip_fit, design, flux_curve, sweeps
+from labctl_calibration.bringup.experiment import Experiment
+from labctl_calibration.fits.least_squares import Array
+from labctl_calibration.fits.result import Fit, Image
+from labctl_calibration.state import PULSE_NS, LabState
+from labctl_drivers.device import Limits, Shots
+from labctl_models.hamiltonian import flux_for
+from labctl_models.program import Program
+
+LONGEST_DELAY_NS = 50
+"""The flux line's delay is not known yet, so this long stands before and after each flux pulse."""
+
+_LENGTHS_NS, _LEVELS = (2, 3, 4, 6, 8, 11, 14), 13
+
+
+def levels_phi0(state: LabState) -> Array:
+    """From well short of the nearer qubit to well past the farther one, or to the limit."""
+    chip = state.best_chip.biased(state.bias_phi0)
+    side = np.sign(chip.coupler_idle_ghz - chip.q1_ghz)
+    near, far = sorted((chip.q1_ghz, chip.q2_ghz), key=lambda ghz: abs(ghz - chip.coupler_idle_ghz))
+    reach = side * max(chip.g1_ghz, chip.g2_ghz)
+    first, last = flux_for(chip, np.array([near + 5 * reach, far - 3 * reach])).tolist()
+    return np.linspace(float(first), float(last), _LEVELS)
+
+
+def swap(state: LabState, qubits: Sequence[int], level_phi0: float, length_ns: int, margin_ns: int = 0) -> Program:
+    """Excite these qubits, and play a plateau."""
+    pulses = [state.drives[qubit - 1].pulse(0, np.pi) for qubit in qubits]
+    return sweeps.program(
+        state, 16, pulses, [sweeps.plateau(state, level_phi0, length_ns, PULSE_NS + margin_ns)], margin_ns
+    )
+
+
+def anchors(state: LabState, limits: Limits, delays_ns: Sequence[int]) -> list[Program]:
+    """Fringes at three biases, which tie the qubits and the flux curve down."""
+    biases = np.clip(state.bias_phi0 + np.array([0, -0.06, 0.03]), -limits.bias_phi0, limits.bias_phi0)
+    biases = biases[(design.gaps(state.best_chip, biases) > 7) | (biases == state.bias_phi0)]
+    return [p for bias in biases for p in flux_curve.fringes(flux_curve.at_bias(state, bias), delays_ns, 30)]
+
+
+def _plan(state: LabState, limits: Limits) -> list[Program]:
+    swaps = [
+        swap(state, [qubit], level, length_ns, LONGEST_DELAY_NS)
+        for qubit in (1, 2)
+        for length_ns in _LENGTHS_NS
+        for level in levels_phi0(state)
+    ]
+    return swaps + anchors(state, limits, (30, 120))
+
+
+def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
+    chip, count = state.best_chip, 2 * len(_LENGTHS_NS) * _LEVELS
+    # The margins change no population, and would take most of the time to simulate.
+    tight = [swap(state, [p.drives[0].qubit], p.flux[0].samples_phi0[0], chip_fit.flux_ns(p)) for p in programs[:count]]
+    spreads = {"q1_ghz": 0.012, "q2_ghz": 0.012, "flux_offset_phi0": 0.04, "flux_gain": 0.15, "tail_amplitude": 0.1}
+    spreads |= {"g1_ghz": 0.4 * chip.g1_ghz, "g2_ghz": 0.4 * chip.g2_ghz, "coupler_max_ghz": 0.1}
+    spreads |= {"filter_tau_ns": 0.6 * chip.filter_tau_ns}
+    found = chip_fit.fit_chip(state, [*tight, *programs[count:]], shots, spreads, (4, 8))
+    seen, fitted = (one[:count].reshape(2, len(_LENGTHS_NS), _LEVELS, 2) for one in (found.seen, found.fitted))
+    labels = {"x_label": "flux (Φ0)", "y_label": "length (ns)", "z_label": "share read as level 1"}
+    axes = {"x": [program.flux[0].samples_phi0[0] for program in programs[:_LEVELS]], "y": _LENGTHS_NS}
+    images = [
+        Image(title=f"Qubit {q + 1}: chevron", **labels, **axes, z=seen[q, ..., q], fitted=fitted[q, ..., q])
+        for q in (0, 1)
+    ]
+    return Fit(values=found.values, views=tuple(images))
+
+
+def _setting(state: LabState) -> list[float]:
+    chip = state.best_chip
+    return [
+        chip.g1_ghz / 0.004,
+        chip.g2_ghz / 0.004,
+        design.at_biases(chip, state.bias_phi0 + 0.1).coupler_ghz[0] / 0.08,
+    ]
+
+
+EXPERIMENT = Experiment(
+    "chevron",
+    needs=("flux_curve",),
+    rounds=(_plan,),
+    fit=_fit,
+    update=chip_fit.with_chip,
+    setting=_setting,
+)

@@ -1,0 +1,85 @@
+"""Fit a chip's parameters to a sweep of flux pulses, through the forward model."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from labctl_calibration.bringup import design, sweeps
+from labctl_calibration.fits.least_squares import Array
+from labctl_calibration.fits.result import Refused
+from labctl_calibration.inference.likelihood import LANES, Likelihood
+from labctl_calibration.inference.peaks import climb
+from labctl_calibration.state import LabState
+from labctl_drivers.device import Shots
+from labctl_models.belief import Batch, Estimate
+from labctl_models.drift import Drift
+from labctl_models.forward import level_chances, repeated
+from labctl_models.program import Program
+from labctl_models.scoring import batch_frequencies
+
+_CANDIDATES, _STARTS = 8 * LANES, 4
+_MOST_MISFIT = 0.07
+"""The root mean square by which a qubit's populations may miss the fit, beyond their noise."""
+
+
+class ChipFit(NamedTuple):
+    """`seen` and `fitted` are the shares of shots read as level 1, for each program (row) and qubit (column)."""
+
+    values: dict[str, Estimate]
+    seen: Array
+    fitted: Array
+
+
+def flux_ns(program: Program) -> int:
+    return sum(stop - start for start, stop in program.flux_spans_ns())
+
+
+def predicted(state: LabState, programs: Sequence[Program]) -> Array:
+    """The populations of level 1 that the best guess at the chip gives, for each program (row) and qubit (column)."""
+    return sweeps.in_level_1(np.concatenate(level_chances(repeated(state.best_chip), programs, state.bench)))
+
+
+def _candidates(state: LabState, box: Drift) -> Array:
+    """Points of the box whose qubits are where the drives are."""
+    points = np.clip(0.5 * np.random.default_rng(0).normal(size=(_CANDIDATES, len(box.names))), -1, 1)
+    points[0] = 0
+    found_ghz = np.stack(batch_frequencies(box.chips(points), state.bias_phi0)[:2], 1)
+    points[:, :2] += (sweeps.of_drives(state, "frequency_ghz") - found_ghz) / box.half_widths()[:2]
+    return np.asarray(np.clip(points, -1, 1))
+
+
+def fit_chip(
+    state: LabState,
+    programs: Sequence[Program],
+    shots: Sequence[Shots],
+    spreads: Mapping[str, float],
+    stages_ns: Sequence[float],
+) -> ChipFit:
+    """Search within `spreads` of the best guess, whose first two are the qubits'.
+
+    Each stage adds the flux pulses up to its length. Short ones have one best fit, which leads the longer to theirs.
+    """
+    chip = state.best_chip
+    usable = {name: size for name, size in spreads.items() if name in Drift.around(chip).names}
+    box, counts = Drift(design=chip, preset="rough", spreads=usable), np.array([state.bench.counts(s) for s in shots])
+    starts = _candidates(state, box)
+    for longest_ns in (*stages_ns, np.inf):
+        rows = [k for k, program in enumerate(programs) if flux_ns(program) <= longest_ns]
+        batch = Batch(programs=tuple(programs[k] for k in rows), counts=counts[rows])
+        likelihood = Likelihood(box, state.bench, [batch], exact=True)
+        if len(starts) > _STARTS:
+            starts = starts[np.argsort(np.sum(starts**2, 1) / 2 - likelihood.log(starts))[:_STARTS]]
+        peaks = climb(likelihood, starts)
+        starts = np.array([peak.point for peak in peaks[:2]])
+    best, totals = peaks[0], counts.sum(1, keepdims=True)
+    seen, fitted = sweeps.in_level_1(counts / totals), sweeps.in_level_1(best.chances)
+    if (misfit := np.mean((seen - fitted) ** 2 - fitted * (1 - fitted) / totals)) > _MOST_MISFIT**2:
+        raise Refused(f"no chip near the design values explains the sweep: the best misses it by {misfit**0.5:.2f}")
+    found, sigmas = box.chip(best.point), np.sqrt(np.diag(np.linalg.inv(best.precision))) * box.half_widths()
+    values = {key: Estimate(value=getattr(found, key), sigma=s) for key, s in zip(box.names, sigmas, strict=True)}
+    return ChipFit(values, seen, fitted)
+
+
+def with_chip(state: LabState, values: Mapping[str, float]) -> LabState:
+    return design.idling_at(design.with_design(state, **values), state.bias_phi0)

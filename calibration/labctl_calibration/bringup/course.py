@@ -1,0 +1,118 @@
+"""Run experiments in the order of their needs, and keep account of which are missing or stale."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from labctl_calibration.bringup import EXPERIMENTS
+from labctl_calibration.bringup.experiment import Experiment, Plan
+from labctl_calibration.fits.result import Fit, Refused
+from labctl_calibration.learning import Context
+from labctl_calibration.state import LabState
+from labctl_calibration.tune import Step
+from labctl_data.errors import JobFailed
+
+_CHECK_SHARE, _RETRY_SHARE = 0.4, 3
+_DRIFTING = ("ramsey", "flux_curve", "chevron")
+"""Even where all else is as designed, these are not known without a calibration."""
+
+_VITAL = ("discrimination", "amplitude")
+"""Every likelihood rests on these, so no gate is tuned while they are stale."""
+
+
+class Outcome(NamedTuple):
+    """What was `confirmed` is left exactly as it was."""
+
+    routine: str
+    verdict: Literal["measured", "confirmed", "corrected"]
+    fit: Fit
+
+
+def unmeasured(state: LabState) -> LabState:
+    """A lab whose readout, pulses and lines nobody has measured."""
+    return state.replace(standings=dict.fromkeys(EXPERIMENTS, "missing"))
+
+
+def check_ready(state: LabState) -> None:
+    """Raises JobFailed unless the lab knows enough to calibrate and to tune gates."""
+    for name, standing in state.standings.items():
+        lacking = standing in ("missing", "given") and not EXPERIMENTS[name].optional
+        if lacking or (name in _VITAL and standing.startswith("stale")):
+            why = "given but not checked" if standing == "given" else standing
+            raise JobFailed(f"the lab's {name} is {why}; run `labctl bringup` first")
+
+
+def _is_open(state: LabState, name: str) -> bool:
+    if name in state.standings:
+        return state.standings[name] != "measured"
+    return state.belief is None and name in _DRIFTING
+
+
+@functools.cache
+def _prerequisites(name: str) -> frozenset[str]:
+    return frozenset(deeper for need in EXPERIMENTS[name].needs for deeper in {need, *_prerequisites(need)})
+
+
+def _play(
+    context: Context, state: LabState, experiment: Experiment, plans: Sequence[Plan], share: float
+) -> tuple[LabState, Fit]:
+    """Each round is planned from the one before, and fitted from the stored state alone so that it can be again."""
+    now = state
+    for plan in plans:
+        programs = [p.replace(shots=max(1, round(share * p.shots))) for p in plan(now, context.device.limits)]
+        shots, moved_ns = context.shots(now, programs), state.flux_delay_ns - now.flux_delay_ns
+        found = experiment.fit(state, [program.with_flux_delayed(moved_ns) for program in programs], shots)
+        now = experiment.update(state, {name: estimate.value for name, estimate in found.values.items()})
+    return now, found
+
+
+def _measure(context: Context, state: LabState, experiment: Experiment) -> tuple[LabState, Fit]:
+    """What was given gets a cheap check first. What is refused gets a wider search, with more shots."""
+    play: Callable[[Sequence[Plan], float], tuple[LabState, Fit]] = functools.partial(_play, context, state, experiment)
+    if state.standings.get(experiment.name) == "given":
+        try:
+            if not experiment.moved(state, (checked := play(experiment.rounds, _CHECK_SHARE))[0]):
+                return checked
+        except Refused:
+            pass
+    try:
+        return play(experiment.rounds, 1)
+    except Refused:
+        pass
+    try:
+        return play([*filter(None, [experiment.wider]), *experiment.rounds], _RETRY_SHARE)
+    except Refused as refusal:
+        raise Refused(f"{experiment.name}: {refusal}") from None
+
+
+@dataclass
+class Course:
+    """Each experiment's result is stored as it ends, so a later run goes on from the first one that is open."""
+
+    step: Step
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def run(self, state: LabState, names: Collection[str] = ()) -> LabState:
+        """These experiments, and those of their needs that are open. By default all that have not been measured."""
+        needed = frozenset().union(*map(_prerequisites, names))
+        for name, experiment in EXPERIMENTS.items():
+            wanted = name in names if names else state.standings.get(name) != "measured"
+            if wanted or (name in needed and _is_open(state, name)):
+                state = self.step(name, functools.partial(self._one, experiment), state)
+        return state
+
+    def _one(self, experiment: Experiment, context: Context, old: LabState) -> LabState:
+        name = experiment.name
+        context.say(f"Measuring {name.replace('_', ' ')}")
+        new, found = _measure(context, old, experiment)
+        first_time, standings = old.standings.get(name) == "missing", old.standings | {name: "measured"}
+        if not (first_time or experiment.optional or experiment.moved(old, new)):
+            self.outcomes.append(Outcome(name, "confirmed", found))
+            return old.replace(standings=standings)
+        self.outcomes.append(Outcome(name, "measured" if first_time or experiment.optional else "corrected", found))
+        for other in EXPERIMENTS.values():
+            if name in other.needs and standings.get(other.name, "measured") == "measured":
+                standings[other.name] = f"stale: {name} has changed"
+        new = new.replace(standings=standings)
+        return new if experiment.optional else new.replace(belief=None, calibration=None).with_stale_gates()

@@ -1,0 +1,105 @@
+"""The coupler's flux curve, from how it pushes the qubits as the DC bias moves it. It has no readout of its own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from labctl_calibration.bringup import design, sweeps
+from labctl_calibration.bringup.experiment import Experiment, Values
+from labctl_calibration.bringup.ramsey import quadratures
+from labctl_calibration.fits.least_squares import Array, solve
+from labctl_calibration.fits.result import Curve, Fit, Refused
+from labctl_calibration.state import LabState
+from labctl_drivers.device import Limits, Shots
+from labctl_models.chip import TAU
+from labctl_models.program import Program
+
+_DELAYS_NS = (20, 50, 150, 450, 1300)
+_NEAREST = 7
+"""The sweep brings the coupler to within so many couplings of a qubit, by what is known so far."""
+
+_MOST_MISFIT = 8
+
+
+def at_bias(state: LabState, bias_phi0: float) -> LabState:
+    """For one point of a sweep: this bias, with the drives where the model has the qubits there."""
+    chip = state.best_chip
+    shifts_ghz = design.dressed_ghz(chip, bias_phi0) - design.dressed_ghz(chip, state.bias_phi0)
+    moved = sweeps.with_drives(state, frequency_ghz=sweeps.of_drives(state, "frequency_ghz") + shifts_ghz)
+    return moved.replace(bias_phi0=bias_phi0)
+
+
+def fringes(state: LabState, delays_ns: Sequence[int], shots: int) -> list[Program]:
+    """Both quadratures at each delay, on both qubits at once."""
+    pairs = (zip(*(quadratures(drive, delay) for drive in state.drives), strict=True) for delay in delays_ns)
+    return [sweeps.program(state, shots, first + second) for pair in pairs for first, second in pair]
+
+
+def detuning_ghz(delays_ns: Array, phasors: Array) -> float:
+    """The frequency at which these phasors turn, from zero phase. Delays a few times apart leave it no aliases."""
+    tries = np.arange(-0.5 / delays_ns.min(), 0.5 / delays_ns.min(), 0.002 / delays_ns.max())
+    return float(tries[np.argmax((np.exp(-1j * TAU * np.outer(tries, delays_ns)) @ phasors).real)])
+
+
+def _sweep(state: LabState, limits: Limits, nearest: float, points: int) -> list[Program]:
+    biases = np.linspace(-limits.bias_phi0, limits.bias_phi0, 101)
+    away = design.gaps(state.best_chip, biases)
+    safe = biases[away >= min(nearest, np.sort(away)[-20])]
+    picks = np.linspace(safe.min(), safe.max(), points)
+    return [program for bias in picks for program in fringes(at_bias(state, bias), _DELAYS_NS, 24)]
+
+
+def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
+    chip, each = state.best_chip, 2 * len(_DELAYS_NS)
+    biases, delays_ns = np.array([program.bias_phi0 for program in programs[::each]]), np.array(_DELAYS_NS)
+    phasors = np.tensordot((2 * sweeps.excited(state, shots) - 1).reshape(len(biases), -1, 2, 2), [1, 1j], (2, 0))
+    if np.abs(phasors).mean() < 0.4:
+        raise Refused("the fringes vanish as the bias moves, so the coupler is nearer the qubits than its design")
+    driven_ghz = [[sweeps.pulses_on(program, q)[0].frequency_ghz for program in programs[::each]] for q in (1, 2)]
+    found_ghz = driven_ghz + np.array([[detuning_ghz(delays_ns, one) for one in qubit.T] for qubit in phasors.T])
+    # The design values join the data with these sigmas: the curve alone hardly tells a coupling from an offset.
+    sigmas = {"flux_offset_phi0": 0.05, "flux_gain": 0.08, "g1_ghz": chip.g1_ghz / 6, "g2_ghz": chip.g2_ghz / 6}
+    start = {key: getattr(chip, key) for key in (*sigmas, "q1_ghz", "q2_ghz")}
+
+    def model(places: Array, **values: float) -> Array:
+        at = design.at_biases(chip.replace(**values), biases)
+        return np.append(np.add(at[:2], at.zz_ghz / 2), [values[key] for key in sigmas])
+
+    noise_ghz = 1.3 / (TAU * delays_ns.max() * programs[0].shots ** 0.5)
+    data, noise = np.r_[found_ghz.ravel(), list(start.values())[:4]], [noise_ghz] * found_ghz.size + [*sigmas.values()]
+    starts = (start | {"flux_offset_phi0": chip.flux_offset_phi0 + step} for step in (1e-4, -0.03))
+    best = solve(model, np.arange(len(data)), data, *starts, noise=noise)
+    if np.ptp(found_ghz, axis=1).min() < 10 * noise_ghz:
+        raise Refused("the qubits do not move with the bias; is the flux line connected?")
+    if best.squares > _MOST_MISFIT * best.freedom:
+        raise Refused("the qubits do not move with the bias as a coupler near the design's would make them")
+    if (
+        best.best["flux_gain"] < 0.6
+        or np.prod(np.diff(found_ghz[0, [0, -1]]) * np.diff(best.fitted[[0, len(biases) - 1]])) < 0
+    ):
+        raise Refused("the qubits move the wrong way with the bias; check the sign of volts_per_phi0")
+    curves = [
+        Curve(title=f"Qubit {q}: flux curve", x_label="bias (Φ0)", y_label="frequency (GHz)", x=biases, y=y, fitted=fit)
+        for q, y, fit in zip((1, 2), found_ghz, best.fitted[: found_ghz.size].reshape(2, -1), strict=True)
+    ]
+    return Fit(values=best.values, views=tuple(curves))
+
+
+def _update(state: LabState, values: Values) -> LabState:
+    """Until the ZZ is measured, the coupler idles where the model has the least, or at the bias that was given."""
+    state = design.with_design(state, **values)
+    settled = state.standings.get("idle_bias") != "missing"
+    return design.idling_at(state, state.bias_phi0 if settled else design.quietest_bias(state.best_chip))
+
+
+EXPERIMENT = Experiment(
+    "flux_curve",
+    needs=("amplitude",),
+    rounds=(
+        lambda state, limits: _sweep(state, limits, 13, 5),
+        lambda state, limits: _sweep(state, limits, _NEAREST, 8),
+    ),
+    fit=_fit,
+    update=_update,
+    setting=lambda state: design.at_biases(state.best_chip, state.bias_phi0).coupler_ghz / 0.25,
+)

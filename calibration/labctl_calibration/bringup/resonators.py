@@ -1,0 +1,57 @@
+"""Where the readout resonators are: dips in the feedline's transmission, at low power."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from labctl_calibration.bringup import sweeps
+from labctl_calibration.bringup.experiment import Experiment, Plan, Values
+from labctl_calibration.fits.flux import line
+from labctl_calibration.fits.result import Curve, Fit
+from labctl_calibration.state import LabState
+from labctl_drivers.device import Limits, Shots
+from labctl_models.program import Program
+
+_GENTLE = 0.15
+
+
+def _plan(reach_ghz: float, points: int) -> Plan:
+    def plan(state: LabState, limits: Limits) -> list[Program]:
+        centres_ghz = state.readout.frequencies_ghz
+        reach = min(reach_ghz, 0.45 * abs(centres_ghz[0] - centres_ghz[1]))  # or both tones find the same dip
+        gentle = sweeps.with_readout(
+            sweeps.program(state, 20), amplitudes=(min(_GENTLE, limits.readout_amplitude),) * 2
+        )
+        scans = sweeps.scans(centres_ghz, reach, points, limits.readout_band_ghz)
+        return [sweeps.with_readout(gentle, frequencies_ghz=tuple(row)) for row in scans]
+
+    return plan
+
+
+def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
+    def one(qubit: int) -> Fit:
+        tones_ghz = np.array([program.readout.frequencies_ghz[qubit - 1] for program in programs])
+        power = np.abs(sweeps.mean_points(shots)[:, qubit - 1]) ** 2
+        found = line(tones_ghz, power)
+        labels = {"title": "resonator", "x_label": "frequency (GHz)", "y_label": "transmitted power (V²)"}
+        values = {"resonator_ghz": found["centre"], "linewidth_ghz": found.derived(lambda best: abs(best["width"]))}
+        return Fit(values=values, views=(Curve(**labels, x=tones_ghz, y=power, fitted=found.fitted),))
+
+    return sweeps.for_each_qubit(one)
+
+
+def _update(state: LabState, values: Values) -> LabState:
+    gentle = tuple(min(_GENTLE, amplitude) for amplitude in state.readout.amplitudes)
+    tones = {"frequencies_ghz": sweeps.pair(values, "resonator_ghz"), "amplitudes": gentle}
+    return state.replace(readout=state.readout.replace(**tones))
+
+
+EXPERIMENT = Experiment(
+    "resonators",
+    needs=("time_of_flight",),
+    rounds=(_plan(0.028, 71),),
+    wider=_plan(0.2, 301),
+    fit=_fit,
+    update=_update,
+    setting=lambda state: np.divide(state.readout.frequencies_ghz, 0.002),
+)
