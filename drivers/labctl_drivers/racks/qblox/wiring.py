@@ -1,0 +1,81 @@
+"""Which output of a Cluster is which line."""
+
+from typing import NamedTuple, Self
+
+import pydantic
+
+from labctl_drivers.racks.wiring import FluxLine, Line, MicrowaveLine, Wiring
+
+QCM_FULL_SCALE_V = 2.5
+
+
+class _Output(Line):
+    slot: int = pydantic.Field(ge=1, le=20)
+
+
+class _RfOutput(MicrowaveLine, _Output):
+    lo_ghz: float = pydantic.Field(ge=2, le=18)
+    attenuation_db: int = pydantic.Field(0, ge=0, le=60, multiple_of=2)
+
+
+class QbloxDrive(_RfOutput):
+    output: int = pydantic.Field(ge=0, le=1)
+
+
+class QbloxReadout(_RfOutput):
+    input_attenuation_db: int = pydantic.Field(0, ge=0, le=30, multiple_of=2)
+
+
+class QbloxFlux(FluxLine, _Output):
+    output: int = pydantic.Field(ge=0, le=3)
+    limit_v: float = pydantic.Field(gt=0, le=QCM_FULL_SCALE_V)
+
+
+class Seat(NamedTuple):
+    """A sequencer, and the output that it plays on. `switch` is the marker value that lets that output's RF out."""
+
+    name: str
+    module: str
+    slot: int
+    sequencer: int
+    output: int
+    switch: int
+
+
+class QbloxWiring(Wiring):
+    """With `keep_lo_on`, the RF is turned off at the output switches alone, and the LOs run on behind them."""
+
+    cluster: str = pydantic.Field("cluster", pattern=r"^[A-Za-z]\w*$")
+    drive_1: QbloxDrive
+    drive_2: QbloxDrive
+    flux: QbloxFlux
+    readout: QbloxReadout
+    keep_lo_on: bool = False
+
+    @property
+    def drives(self) -> tuple[QbloxDrive, QbloxDrive]:
+        return self.drive_1, self.drive_2
+
+    @property
+    def seats(self) -> list[Seat]:
+        """The two drives, the flux, and the two readout tones."""
+        drives = enumerate(self.drives, 1)
+        return [
+            *(Seat(f"drive_{n}", "QCM-RF", d.slot, d.output, d.output, 1 << d.output) for n, d in drives),
+            Seat("flux", "QCM", self.flux.slot, self.flux.output, self.flux.output, 0),
+            *(Seat(f"readout_{n + 1}", "QRM-RF", self.readout.slot, n, 0, 0b10) for n in range(2)),
+        ]
+
+    @pydantic.model_validator(mode="after")
+    def _fits(self) -> Self:
+        if (self.drive_1.slot, self.drive_1.output) == (self.drive_2.slot, self.drive_2.output):
+            raise ValueError("drive_1 and drive_2 are on the same output")
+        if len({(seat.slot, seat.module) for seat in self.seats}) > len({seat.slot for seat in self.seats}):
+            raise ValueError("the drives, the flux and the readout need different modules, and two of them share a slot")
+        flux = self.flux
+        offset = f"{self.cluster}.module{flux.slot}.out{flux.output}_offset"
+        if flux.bias.parameter == offset and flux.limit_v + flux.bias.limit_v > QCM_FULL_SCALE_V:
+            raise ValueError(f"flux.limit_v and flux.bias.limit_v add up to more than the QCM's {QCM_FULL_SCALE_V} V")
+        if any(bias.parameter == offset for bias in self.static_biases):
+            raise ValueError(f"{offset} is on the flux line, and cannot be a static bias")
+        return self

@@ -1,0 +1,1 @@
+"""A stand-in for a Qblox Cluster, which the vendor's driver reaches over loopback."""
