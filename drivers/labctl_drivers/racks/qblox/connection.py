@@ -31,14 +31,12 @@ def watch(transport: Any, timeout_s: float) -> None:
         transport.timeout = timeout_s
 
 
-def answering(name: str, arguments: Mapping[str, Any], timeout_s: float) -> str:
-    """The identifier for a driver with these arguments, once the Cluster has answered there."""
-    found = re.fullmatch(r"ip://([\w.-]+)|([\d.]+)", str(arguments.get("identifier")))
+def probe(name: str, arguments: Mapping[str, Any], timeout_s: float) -> None:
+    """Before a driver is made with these arguments, see that they are safe and that the Cluster answers."""
+    found = re.fullmatch(r"ip://([\w.-]+)", str(arguments.get("identifier")))
     if not found or "dummy_cfg" in arguments:
         raise BadInput(f"instruments.{name}.init needs an identifier such as ip://192.168.0.2, and no dummy_cfg")
-    host = found[1] or found[2]
-    with socket.create_connection((host, arguments.get("port") or _SCPI_PORT), timeout_s) as probe:
-        probe.sendall(b"*IDN?\n")
-        if not probe.recv(4096):
+    with socket.create_connection((found[1], arguments.get("port") or _SCPI_PORT), timeout_s) as line:
+        line.sendall(b"*IDN?\n")
+        if not line.recv(4096):
             raise ConnectionError("the connection was closed")
-    return f"ip://{host}"

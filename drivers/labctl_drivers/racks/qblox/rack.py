@@ -80,9 +80,9 @@ class QbloxRack(Rack[QbloxWiring, Piece, Upload]):
         return Upload(listings, pieces[0][0].window_ns, [shots for _, shots in pieces])
 
     def driver_arguments(self, name: str, entry: Mapping[str, Any]) -> dict[str, Any]:
-        if not entry["type"].endswith("Cluster"):
-            return {}
-        return {"identifier": connection.answering(name, entry.get("init") or {}, self.wiring.timeout_s)}
+        if entry["type"].endswith("Cluster"):
+            connection.probe(name, entry.get("init") or {}, self.wiring.timeout_s)
+        return {}
 
     @contextlib.contextmanager
     def _cluster(self, instruments: Instruments) -> Iterator[Any]:
@@ -162,7 +162,9 @@ def _finished(seat: Seat, sequencer: Any) -> bool:
     flags = [flag.name for flag in (*status.err_flags, *status.warn_flags, *status.info_flags)]
     faults = [flag for flag in flags if not flag.startswith(_HARMLESS_FLAGS)]
     if faults or status.status.name == "ERROR":
-        raise RuntimeError(f"the {seat.name} sequencer reports {', '.join(faults) or 'an error'} {status.log or ''}".strip())
+        raise RuntimeError(
+            f"the {seat.name} sequencer reports {', '.join(faults) or 'an error'} {status.log or ''}".strip()
+        )
     return status.state.name == "STOPPED" and (seat.module != "QRM-RF" or "ACQ_BINNING_DONE" in flags)
 
 
@@ -186,7 +188,9 @@ def _known(snapshot: Mapping[str, Any]) -> dict[str, Any]:
     """The values that were read or set. A Cluster has over a thousand more."""
     parameters = snapshot.get("parameters", {}).items()
     kept = {
-        "parameters": {name: {"value": p["value"], "unit": p["unit"]} for name, p in parameters if p.get("value") is not None},
+        "parameters": {
+            name: {"value": p["value"], "unit": p["unit"]} for name, p in parameters if p.get("value") is not None
+        },
         "submodules": {name: _known(part) for name, part in snapshot.get("submodules", {}).items()},
     }
     return {key: entries for key, entries in kept.items() if entries}

@@ -71,7 +71,9 @@ class QbloxWiring(Wiring):
         if (self.drive_1.slot, self.drive_1.output) == (self.drive_2.slot, self.drive_2.output):
             raise ValueError("drive_1 and drive_2 are on the same output")
         if len({(seat.slot, seat.module) for seat in self.seats}) > len({seat.slot for seat in self.seats}):
-            raise ValueError("the drives, the flux and the readout need different modules, and two of them share a slot")
+            raise ValueError(
+                "the drives, the flux and the readout need different modules, and two of them share a slot"
+            )
         flux = self.flux
         offset = f"{self.cluster}.module{flux.slot}.out{flux.output}_offset"
         if flux.bias.parameter == offset and flux.limit_v + flux.bias.limit_v > QCM_FULL_SCALE_V:

@@ -61,7 +61,10 @@ def _acquisitions(sequencer: Sequencer) -> Reply:
 
 
 def on_sequencer(module: Module, sequencer: Sequencer, command: str, words: list[str], block: bytes) -> Reply:
-    memory, acquires = sequencer.waveforms if command.startswith("AWG") else sequencer.acquisitions, module.kind == "QRM-RF"
+    memory, acquires = (
+        sequencer.waveforms if command.startswith("AWG") else sequencer.acquisitions,
+        module.kind == "QRM-RF",
+    )
     match command:
         case "STATE?":
             return _status(sequencer)

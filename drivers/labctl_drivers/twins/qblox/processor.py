@@ -1,4 +1,4 @@
-"""Run a sequencer's program, and note what it does when. A loop that has settled is not run to its end, but repeated."""
+"""Run a sequencer's program, and note what it does when. A loop that has settled is repeated, not run to its end."""
 
 import collections
 from collections.abc import Collection, Sequence
@@ -75,7 +75,9 @@ class _Lap(NamedTuple):
 class Processor:
     """`waveforms` has the valid indices. With `steady`, a static offset makes every update matter."""
 
-    def __init__(self, program: Sequence[Instruction], waveforms: Collection[int], frequency: int, steady: bool) -> None:
+    def __init__(
+        self, program: Sequence[Instruction], waveforms: Collection[int], frequency: int, steady: bool
+    ) -> None:
         self._program, self._waveforms, self._steady = program, waveforms, steady
         self._registers, self._laps, self._read_at = [0] * 64, dict[int, _Lap](), [-1] * 64
         self._time_ns, self._core_ns, self._queue = 0, -_HEAD_START_NS, collections.deque[int](maxlen=_QUEUE)
@@ -195,7 +197,9 @@ class Processor:
         self._registers[counter] = (self._registers[counter] - 1) % 2**32
         nco = self._frequency, self._next_frequency, self._reset, self._turned, self._shift, self._delta
         state = *nco, self._gains, self._offsets, self.marker
-        now = _Lap(state, self._registers.copy(), self._time_ns, len(self.noted), self._steps, self._core_ns - self._stalled_ns)
+        now = _Lap(
+            state, self._registers.copy(), self._time_ns, len(self.noted), self._steps, self._core_ns - self._stalled_ns
+        )
         before = self._laps.pop(place, None)
         if not self._registers[counter] or (before and self._repeated(before, now, counter)):
             return place + 1
@@ -221,7 +225,9 @@ class Processor:
             if index in self._bin_registers:
                 self._bin_registers[len(self.noted)] = self._bin_registers[index]
             self.noted.append(Recurring(what, (times_ns + later * period_ns).ravel(), (bins + later * stride).ravel()))
-        self._registers = [(value + laps * stride) % 2**32 for value, stride in zip(now.registers, strides, strict=True)]
+        self._registers = [
+            (value + laps * stride) % 2**32 for value, stride in zip(now.registers, strides, strict=True)
+        ]
         skipped_ns = laps * period_ns
         self._time_ns, self._core_ns = self._time_ns + skipped_ns, self._core_ns + skipped_ns
         self._stalled_ns += skipped_ns

@@ -29,7 +29,7 @@ class Server:
         self._answer, self._connections = answer, set[socket.socket]()
         draw = random.SystemRandom()
         hosts = ["127." + ".".join(str(draw.randrange(1, 255)) for _ in range(3)) for _ in range(8)]
-        for self.host in (*hosts, "127.0.0.1"):  # noqa: B020 (macOS has only the last)
+        for self.host in (*hosts, "127.0.0.1"):  # macOS has only the last
             with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
                 self._listeners = [opened.enter_context(socket.create_server((self.host, p))) for p in prefixes]
                 opened.pop_all()

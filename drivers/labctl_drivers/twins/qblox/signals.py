@@ -65,7 +65,7 @@ def _changes(everything: Sequence[_Events], ends_ns: NDArray[np.int64]) -> list[
         twin, early_ns = np.maximum(index - counts[shot], 0), ends_ns[shot] - events.times_ns[index]
         differs[1:-1] |= np.diff(counts) != 0
         differs[shot[(events.which[index] != events.which[twin]) | (early_ns != early_ns[twin])]] = True
-    return np.flatnonzero(differs).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero(differs).tolist()
 
 
 def _paths(sequencer: Sequencer, updates: NDArray[np.int64], length_ns: int, switch: int | None) -> Trace:
@@ -76,9 +76,11 @@ def _paths(sequencer: Sequencer, updates: NDArray[np.int64], length_ns: int, swi
     plays = updates[updates[:, 1] != NO_WAVE, :3].tolist()
     for (start, *indices), (stop, *_) in itertools.pairwise([*plays, [length_ns]]):
         for path, index in enumerate(indices):
-            samples = np.repeat(waveforms[index], rate + 1) if (rate := awg["upsample_rate_path"][path]) else waveforms[index]
+            samples = (
+                np.repeat(waveforms[index], rate + 1) if (rate := awg["upsample_rate_path"][path]) else waveforms[index]
+            )
             waves[path, start : min(stop, start + len(samples))] = samples[: stop - start]
-    for path in np.flatnonzero(awg["cont_mode"]["en_path"]):
+    for path in np.flatnonzero(awg["cont_mode"]["en_path"]).tolist():
         waves[path] = np.resize(waveforms.get(awg["cont_mode"]["wave_idx_path"][path], 0.0), length_ns)
     steady = any(awg["offs_path"]) or table[5:7].any()
     times_ns = np.arange(length_ns) if steady else np.flatnonzero(waves.any(0))

@@ -1,6 +1,7 @@
 """The twin of a Qblox Cluster with a QCM, a QCM-RF and a QRM-RF."""
 
 import collections
+import copy
 import re
 import threading
 from typing import Self
@@ -66,19 +67,29 @@ class QbloxTwin(Twin):
         self._server.close()
 
     def station(self) -> str:
-        drive = f"lo_ghz: {self._drive_lo_ghz}, attenuation_db: 0, max_amplitude: 1.0, delay_ns: {cables.DRIVE_CABLE_NS}"
+        drive = (
+            f"lo_ghz: {self._drive_lo_ghz}, attenuation_db: 0, max_amplitude: 1.0, delay_ns: {cables.DRIVE_CABLE_NS}"
+        )
         slots = {"flux_slot": FLUX_SLOT, "drive_slot": DRIVE_SLOT, "readout_slot": READOUT_SLOT}
-        return _STATION.format(host=self._server.host, drive=drive, cables=cables, volts_per_phi0=VOLTS_PER_PHI0, **slots)
+        return _STATION.format(
+            host=self._server.host, drive=drive, cables=cables, volts_per_phi0=VOLTS_PER_PHI0, **slots
+        )
 
     def outputs(self) -> Outputs:
         with self._lock:
-            rf_on = any(self._slots[slot].radiates(n) for slot, n in ((DRIVE_SLOT, 0), (DRIVE_SLOT, 1), (READOUT_SLOT, 0)))
+            rf_on = any(
+                self._slots[slot].radiates(n) for slot, n in ((DRIVE_SLOT, 0), (DRIVE_SLOT, 1), (READOUT_SLOT, 0))
+            )
             held = any(any(one.awg["offs_path"]) and any(one.outputs) for one in self._sequencers())
-            return Outputs(rf_on, held or any(one.state == "RUNNING" for one in self._sequencers()), self._flux_dc_v.copy())
+            return Outputs(
+                rf_on, held or any(one.state == "RUNNING" for one in self._sequencers()), self._flux_dc_v.copy()
+            )
 
     def _sequencers(self, slot: str | None = None, number: str | None = None) -> list[Sequencer]:
         modules = [self._slots[int(slot)]] if slot else self._slots.values()
-        return [one for module in modules for one in ([module.sequencers[int(number)]] if number else module.sequencers)]
+        return [
+            one for module in modules for one in ([module.sequencers[int(number)]] if number else module.sequencers)
+        ]
 
     def _answer(self, line: str, block: bytes) -> Reply:
         header, _, rest = line.partition(" ")
@@ -159,10 +170,13 @@ class QbloxTwin(Twin):
         elif fault == "drop":
             self._server.drop()
         elif fault != "stall":
-            threading.Thread(target=self._play, args=(running, self._run, fault), daemon=True).start()
+            programs = {id(one.program): one.program for one in running}  # never changed in place, so not copied
+            slots, copies = copy.deepcopy((self._slots, running), programs)
+            arguments = slots, dict(zip(copies, running, strict=True)), self._run, fault
+            threading.Thread(target=self._play, args=arguments, daemon=True).start()
 
-    def _executed(self, sequencer: Sequencer) -> tuple[list[Recurring], int]:
-        """What it does, and the marker that it ends with. Out of sync, it starts when it happens to."""
+    def _executed(self, sequencer: Sequencer) -> list[Recurring]:
+        """Out of sync, a sequencer starts when it happens to."""
         awg = sequencer.awg
         frequency = round(4 * awg["nco"]["freq_hz"]) * awg["mixer"]["en"]
         processor = Processor(sequencer.program, sequencer.waveforms.by_index(), frequency, any(awg["offs_path"]))
@@ -170,22 +184,27 @@ class QbloxTwin(Twin):
             processor.run()
         except Flagged as flag:
             sequencer.flags.add(str(flag))
+        sequencer.marker = processor.marker
         late_ns = 0 if sequencer.synced and processor.synced else int(self._rng.integers(100, 10_000))
-        return [one._replace(times_ns=one.times_ns + late_ns) for one in processor.noted], processor.marker
+        return [one._replace(times_ns=one.times_ns + late_ns) for one in processor.noted]
 
-    def _play(self, running: list[Sequencer], run: int, fault: Fault | None) -> None:
+    def _play(
+        self, slots: dict[int, Module], running: dict[Sequencer, Sequencer], run: int, fault: Fault | None
+    ) -> None:
+        """It plays copies of the sequencers (the keys of `running`), so that a run which is stopped leaves nothing."""
+        first = next(iter(running))
         with self._playing:
-            done = {one: self._executed(one) for one in running}
             try:
-                noted = {one: events for one, (events, _) in done.items()}
-                signals.play(self._slots, noted, self.ports, int(self._rng.integers(10**6)))
+                noted = {one: self._executed(one) for one in running}
+                signals.play(slots, noted, self.ports, lo_ns=int(self._rng.integers(10**6)))
             except Exception as error:  # the driver must hear of it, or it waits in vain
-                running[0].flags.add("UNKNOWN")
-                running[0].log = " ".join(f"the twin could not simulate this run: {error}".split())
+                first.flags.add("UNKNOWN")
+                first.log = " ".join(f"the twin could not simulate this run: {error}".split())
+        if fault == "flag":
+            first.flags.add("CLOCK_INSTABILITY")
         with self._lock:
-            if fault == "flag":
-                running[0].flags.add("CLOCK_INSTABILITY")
-            for one, (_, marker) in done.items() if run == self._run else ():
-                one.state, one.marker = "STOPPED", marker
+            for played, one in running.items() if run == self._run else ():
+                one.flags, one.log, one.marker = played.flags, played.log, played.marker
+                one.state, one.acquisitions = "STOPPED", played.acquisitions
                 for bins in one.acquisitions.by_index().values() if fault == "short" else ():
                     bins[len(bins) // 2 :] = 0
