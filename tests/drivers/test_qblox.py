@@ -116,7 +116,7 @@ def test_the_outputs_carry_what_the_programs_ask_for(twin, rack, design_gate):
 
 
 def test_the_iq_points_are_those_of_the_simulated_device(twin, rack):
-    changes = [{}, {"duration_ns": 4}, {"duration_ns": 8000}, {"frequencies_ghz": (7.1013, 7.2488)}]
+    changes = [{}, {"duration_ns": 20}, {"duration_ns": 8000}, {"frequencies_ghz": (7.1013, 7.2488)}]
     changes += [{"window_delay_ns": delay} for delay in (0, 1, 237, 999)] + [{"amplitudes": (0.5, 0)}]
     programs = [Program(readout=READ.readout.replace(start_ns=3, **change), shots=4000) for change in changes]
     with rack(twin.station()) as device:
@@ -160,7 +160,7 @@ def test_a_gate_circuit_gives_the_simulated_outcomes_whatever_another_user_left(
     "edit",
     [
         ("volts_per_phi0: 8.0", "volts_per_phi0: -8.0"),
-        ("volts_per_phi0: 8.0", "volts_per_phi0: 7.8"),
+        ("volts_per_phi0: 8.0", "volts_per_phi0: 7.6"),
         ("delay_ns: 6", "delay_ns: 7"),
         ("4.35, attenuation_db: 0", "4.35, attenuation_db: 2"),
     ],

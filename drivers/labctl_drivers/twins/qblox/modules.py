@@ -146,3 +146,8 @@ class Module:
         """Whether the LO is on and the switch lets it out, as the sequencers' markers now stand."""
         markers = (one.marker if one.override is None else one.override for one in self.sequencers)
         return bool(self.values[LO_ON.format(self.lo(output))]) and any(m & self.switch(output) for m in markers)
+
+    def holds(self, *dacs: int) -> bool:
+        """Whether a sequencer's static offset reaches one of these converters."""
+        paths = (path for one in self.sequencers for path in zip(one.awg["offs_path"], one.outputs, strict=True))
+        return any(offset and set(dacs) & set(connected) for offset, connected in paths)

@@ -76,13 +76,14 @@ class QbloxTwin(Twin):
         )
 
     def outputs(self) -> Outputs:
+        """A static offset that reaches a line counts as a pulse."""
         with self._lock:
-            rf_on = any(
-                self._slots[slot].radiates(n) for slot, n in ((DRIVE_SLOT, 0), (DRIVE_SLOT, 1), (READOUT_SLOT, 0))
-            )
-            held = any(any(one.awg["offs_path"]) and any(one.outputs) for one in self._sequencers())
+            drives, readout = self._slots[DRIVE_SLOT], self._slots[READOUT_SLOT]
+            held = drives.holds(0, 1, 2, 3) or readout.holds(0, 1) or self._slots[FLUX_SLOT].holds(0)
             return Outputs(
-                rf_on, held or any(one.state == "RUNNING" for one in self._sequencers()), self._flux_dc_v.copy()
+                rf_on=drives.radiates(0) or drives.radiates(1) or readout.radiates(0),
+                pulses_on=held or any(one.state == "RUNNING" for one in self._sequencers()),
+                flux_dc_v=self._flux_dc_v.copy(),
             )
 
     def _sequencers(self, slot: str | None = None, number: str | None = None) -> list[Sequencer]:
