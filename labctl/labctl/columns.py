@@ -71,6 +71,8 @@ def _column(number: int, name: str) -> Column:
     """A name with a factor, such as `delay (10 ns)`, has no unit that can be trusted."""
     *words, last = _words(name) or [""]
     has_unit = bool(words) and last in _UNITS and not words[-1][0].isdigit() and words[-1] != "per"
+    if has_unit and words[-1] in {*SECONDS, *HERTZ} - {last}:
+        has_unit = False  # two units that disagree
     words = words if has_unit else [*words, last]
     plain = {word[:-1] if word[:-1] in _WORDS and word.endswith("s") else word for word in words}
     return Column(number, name, frozenset(plain), last if has_unit else None)

@@ -1,6 +1,7 @@
 """Write gates to files, and read them back. CSV and NPY hold the samples, with the rest in a JSON file beside them."""
 
 import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -47,11 +48,16 @@ def write_gate(path: Path, gate: Gate, state: LabState) -> list[Path]:
     return list(files)
 
 
+def _plain(name: str) -> str:
+    """`Time (ns)` is time_ns, and `drive [rad/ns]` is drive_rad_per_ns."""
+    return "_".join(re.findall(r"[^\W_]+", name.lower().replace("rad/", "rad per ")))
+
+
 def _columns(path: Path) -> dict[str, NDArray[np.float64]]:
     from labctl.tables import read_table  # pandas is slow to import
 
-    table = read_table(path, lambda name: name.lower() in (_TIME, _FLUX, _DRIVE))
-    names = [name.lower() for name in table.names]
+    table = read_table(path, lambda name: _plain(name) in (_TIME, _FLUX, _DRIVE))
+    names = list(map(_plain, table.names))
     found = [name for name in (_TIME, _FLUX, _DRIVE) if name in names]
     if len(found) < 2 or _TIME not in found or any(names.count(name) > 1 for name in found):
         raise ValueError(f"the header needs one column {_TIME}, and one {_FLUX} or {_DRIVE}")

@@ -19,7 +19,8 @@ MAX_TABLE_BYTES, MAX_COLUMNS = 300_000_000, 200
 _HEAD_CHARACTERS = 200_000
 _COMMENT = re.compile(r'^"?#(?![A-Z/0]+[!?]|N/A|##+[,;\t|]).*', re.MULTILINE)  # but not a spreadsheet's #DIV/0!
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+−]?\d+)?", re.IGNORECASE)
-_GROUPED = r"[-+−]?[1-9]\d{{0,2}}(?:[{}]\d{{3}})+(?:[.,]\d*)?"
+_DATA = re.compile(r'[\s"]*[-+−]?[.,]?\d[\d.eE+-]*"?([,;\t|]| +[-+.\d])')
+_GROUPED = r"[-+−]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[^{0}\de]\d*)?"
 """A number in which this mark could be a thousands separator."""
 
 
@@ -44,10 +45,12 @@ class Table:
         cells, other = self.labels(column), "," if self.decimal == "." else "."
         marked = cells[cells.str.contains(other, regex=False)]
         if len(marked) and marked.str.fullmatch(_GROUPED.format(other)).all():
-            raise ValueError(
-                f"line {marked.index[0]}: in {self.names[column]}, the {other!r} of {marked.iloc[0]} could be a "
-                "thousands separator or a decimal mark; save the numbers without thousands separators"
-            )
+            if not (marked.str.count("[.,]") > 1).any():
+                raise ValueError(
+                    f"line {marked.index[0]}: in {self.names[column]}, the {other!r} of {marked.iloc[0]} could be a "
+                    "thousands separator or a decimal mark; save the numbers without thousands separators"
+                )
+            cells = cells.str.replace(other, "")
         plain = cells.str.replace(",", ".").str.replace("−", "-").replace("", "nan")
         if (wrong := pd.to_numeric(plain, errors="coerce").isna() & (plain != "nan")).any():
             cell = str(self.rows[column][line := wrong.idxmax()])
@@ -77,6 +80,8 @@ def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
     """Each line of names that numbers follow, with its delimiter."""
     filled = [number for number, line in enumerate(lines) if line.strip(' \t,;|"')]
     for place, number in enumerate(filled[:500]):
+        if place >= 3 and all(_DATA.match(lines[n]) for n in filled[place - 3 : place]):
+            return  # a header further down would hide these rows
         line = lines[number].lstrip("# ")
         below = [lines[n] for n in filled[place + 1 : place + 50] if not _COMMENT.match(lines[n])][:2]
         for delimiter in sorted(";\t,| ", key=lambda mark: -line.count(mark) * (mark != " ")):
@@ -105,7 +110,7 @@ def _parsed(body: str, top: int, delimiter: str, columns: int, decimal: str) -> 
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,
-            na_values=[""],
+            na_values=["", "NA", "N/A", "n/a", "#N/A"],
             low_memory=False,
         )
     except pd.errors.ParserError as error:
@@ -136,9 +141,10 @@ def read_table(path: Path, known: Callable[[str], bool], is_unit: Callable[[str]
         top, delimiter, names = found
         if len(names) > MAX_COLUMNS:
             raise ValueError(f"the table has {len(names):,} columns, and the limit is {MAX_COLUMNS}")
-        units = [cell.strip("()[]") for cell in _cells(lines[top + 1], delimiter)]
+        units = [cell.strip("()[]-") for cell in _cells(lines[top + 1], delimiter)]
         if any(units) and len(units) == len(names) and all(is_unit(unit) for unit in units if unit):
-            names = [f"{name} ({unit})" if unit else name for name, unit in zip(names, units, strict=True)]
+            pairs = zip(names, units, strict=True)
+            names = [f"{name} ({unit})" if unit else name for name, unit in pairs]
             top += 1
         decimal = _decimal([line for line in lines[top + 1 :] if not _COMMENT.match(line)], delimiter)
     except csv.Error as error:

@@ -119,6 +119,12 @@ def test_uneven_delays_leave_no_aliases_and_a_gaussian_envelope_is_seen():
     assert not found.aliases_hz and "Gaussian" in found.notes[0]
 
 
+def test_a_fringe_on_a_relaxing_baseline_is_found():
+    signal = np.cos(2 * np.pi * 3e6 * T) * np.exp(-T / 1e-6) + np.exp(-T / 2e-6)
+    found = fit_ramsey(T, signal + 0.01 * np.random.default_rng(9).normal(size=41))
+    assert [one.value for one in found.values.values()] == pytest.approx([3e6, 1e-6], rel=0.05)
+
+
 def test_a_compressing_amplifier_does_not_move_the_pi_amplitude():
     amplitude = np.linspace(0, 1, 101)
     signal = np.cos(10 * np.pi * np.tanh(0.7 * amplitude) / 0.7) + 0.03 * np.random.default_rng(5).normal(size=101)

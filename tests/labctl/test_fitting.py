@@ -65,10 +65,11 @@ def test_the_undersampled_fringe_comes_with_its_aliases(shared):
         table("delay_ns,i_v,q_v", lambda t, z: f'{t},"{z.real:.6f}","{z.imag:.6f}"'.replace(".", ",")),
         table("delay_ns,magnitude_db,phase_deg", lambda t, z: f"{t},{20 * np.log10(abs(z))},{np.angle(z, True)}"),
         table("delay_ns,i_v,q_v,role", lambda t, z: f"{t},{z.real},{z.imag},Data") + "0,0,0,cal_0\n",
+        table("delay_ns;i_v;q_v\nns;-;-", lambda t, z: f"{t:,.1f};{z.real};{z.imag}"),
         CLEAN + "10000,NaN,NaN\n10250,0.1",
         CLEAN + "10000,0.3,0.1\n",
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_table_as_people_save_it_gives_the_same_result(t1_s, content):
     assert t1_s(content) == pytest.approx(t1_s(CLEAN), rel=1e-5) == pytest.approx(2e-6, rel=0.03)
@@ -95,10 +96,12 @@ def test_columns_and_a_unit_can_be_named(t1_s):
         (CLEAN.replace("\n1000,", '\n"1,000",'), {}, "line 6: .* thousands separator"),
         (CLEAN.replace(",", ";").replace(".", ",").replace("\n1000;", "\n1.000;"), {}, "thousands separator"),
         (CLEAN.partition("\n")[2], {}, "no header"),
+        (CLEAN + CLEAN, {}, "line 42: delay_ns is 'delay_ns'"),
+        (table("delay_ns,i,q\nus,V,V"), {}, "has no unit"),
         ("", {}, "no header"),
         (b"PK\3\4\0\0", {}, "save the table as CSV"),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_a_table_that_leaves_something_open_is_refused_with_its_cause(t1_s, content, options, cause):
     with pytest.raises(BadInput, match=cause):

@@ -1,5 +1,6 @@
 """Rabi oscillations against the drive's amplitude."""
 
+import itertools
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize
 
 from labctl_calibration.fits import tones
-from labctl_calibration.fits.least_squares import Array, check_points, linear, solve
+from labctl_calibration.fits.least_squares import Array, Solution, check_points, linear, solve
 from labctl_calibration.fits.projection import project, signal_label
 from labctl_calibration.fits.result import Curve, Fit, Refused
 
@@ -28,6 +29,23 @@ def _rabi(u: Array, start: float, height: float, fade: float = 0.0, drift: float
 def _start(u: Array, y: Array, turns: float, square: float = 0.0) -> tuple[float, dict[str, float]]:
     cost, (start, height) = linear(y, 1.0, 1 - np.cos(2 * np.pi * _turns(u, turns, square)))
     return cost, {"start": start, "height": height, "turns": turns} | ({"square": square} if square else {})
+
+
+def _extended(found: Solution, u: Array, y: Array, tone: float, noise: ArrayLike | None) -> Solution:
+    """Add the terms that the data call for, the most useful first. Under a period, a lag cannot be told from a fade."""
+    while len(np.unique(u)) >= 2 * (len(found.best) + 1):
+        terms = ("fade", "cube" if "square" in found.best else "square", "drift")[: 3 if tone > 0.8 else 1]
+        starts = [found.best | {term: 0.0} for term in terms if term not in found.best]
+        if len(found.best) == 3 and tone > 0.8 and found.patterned:
+            lags = itertools.product((0.3, 0.6, 1, 1.5, 2), (-0.2, 0, 0.2))
+            starts.append(min((_start(u, y, tone + lag + by, -lag) for lag, by in lags), key=lambda one: one[0])[1])
+        richer = min(
+            (solve(_rabi, u, y, start, noise=noise) for start in starts), key=lambda one: one.squares, default=found
+        )
+        if not richer.improves_on(found):
+            break
+        found = richer
+    return found
 
 
 def _half_turn(best: Mapping[str, float]) -> float:
@@ -52,14 +70,7 @@ def fit_rabi(amplitude: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None
     tone = tones.strongest(amplitude / largest, y)
     tries = [turns for turns in (*(tone + np.linspace(-0.4, 0.4, 9)), 0.3, 0.5, 0.75, 1.0) if turns > 0.1]
     found = solve(_rabi, u, y, min((_start(u, y, turns) for turns in tries), key=lambda one: one[0])[1], noise=noise)
-    lagging = [_start(u, y, tone + lag + shift, -lag) for lag in (0.3, 0.6, 1, 1.5, 2) for shift in (-0.2, 0, 0.2)]
-    for extra in ({"square": 0.0}, {"fade": 0.0}, {"square": 0.0, "cube": 0.0}, {"drift": 0.0}):
-        if len(np.unique(u)) >= 2 * len(extra | found.best) and tone > 0.8:
-            starts = [extra | found.best]
-            if "square" in extra and len(starts[0]) == 4 and found.patterned:
-                starts.append(min(lagging, key=lambda one: one[0])[1])
-            richer = solve(_rabi, u, y, *starts, noise=noise)
-            found = richer if richer.improves_on(found) else found
+    found = _extended(found, u, y, tone, noise)
     pi_amplitude = found.checked("Rabi oscillation").derived(lambda best: largest * _half_turn(best))
     if pi_amplitude.value < 5 * pi_amplitude.sigma:
         raise Refused("the data leave the π amplitude open; sweep over a whole period, from zero")

@@ -27,6 +27,11 @@ def _fringe(
     return np.asarray(complex(x0, y0) + envelope * complex(a, b) * np.exp(1j * angle))
 
 
+def _sliding(t: Array, slope: float, bow: float, **fringe: float) -> Array:
+    """On a baseline that moves, as it does when the qubit relaxes towards a level off the fringe's middle."""
+    return np.asarray(_fringe(t, **fringe, bend=None) + t * (slope + t * bow))
+
+
 def _start(t: Array, y: Array, hz: float, rate: float) -> tuple[float, dict[str, float]]:
     wave = np.exp((2j * np.pi * hz - rate) * t)
     if np.iscomplexobj(y):
@@ -44,10 +49,16 @@ def _solved(delay_s: Array, y: Array, noise: ArrayLike | None) -> tuple[Solution
     ranked = sorted((_start(t, y, hz, rate) for hz, rate in tries), key=lambda one: one[0])
     starts = [start for _, start in ranked[: 3 if len(t) < 10_000 else 1]]
     plain = solve(functools.partial(_fringe, bend=None), t, y, *starts, noise=noise)
-    if plain.best["rate"] * span < 0.3 or not plain.patterned:
-        return plain, False
-    gaussian = solve(functools.partial(_fringe, bend=delay_s.min()), t, y, plain.best, noise=noise)
-    return (gaussian, True) if gaussian.squares < plain.squares / 2 else (plain, False)
+    others = []
+    if plain.patterned and plain.best["rate"] * span > 0.3:
+        others.append((solve(functools.partial(_fringe, bend=delay_s.min()), t, y, plain.best, noise=noise), True))
+    if plain.patterned and not np.iscomplexobj(y) and len(np.unique(t)) >= 20:
+        level = y - np.polyval(np.polyfit(t / span, y, 2), t / span)
+        if (hz := tones.strongest(t, level, 1 / span)) * span > 2:
+            start = _start(t, y, hz, 1 / span)[1] | {"slope": 0.0, "bow": 0.0}
+            others.append((solve(_sliding, t, y, start, noise=noise), False))
+    richer = min(others, key=lambda one: one[0].squares, default=(plain, False))
+    return richer if richer[0].squares < plain.squares / 2 else (plain, False)
 
 
 def _t2_s(rate: Estimate) -> tuple[Estimate, list[str]]:
