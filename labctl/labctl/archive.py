@@ -10,7 +10,7 @@ import numpy as np
 
 import labctl.cache  # noqa: F401 (keeps compiled code between runs)
 from labctl.folder import DATABASE, LabFolder, PathName
-from labctl_calibration import verify
+from labctl_calibration import bringup, verify
 from labctl_calibration.fits.projection import project
 from labctl_calibration.fits.result import Curve, Fit, Refused
 from labctl_calibration.inference import outcomes
@@ -83,6 +83,8 @@ class Archive:
 
     def _fit(self, routine: str, entry: int, programs: list[Program], shots: list[Shots]) -> Fit | None:
         before = self.state(entry)
+        if routine in bringup.EXPERIMENTS:
+            return bringup.analyse(routine, before, programs, shots)
         batch = Batch(programs=tuple(programs), counts=[before.bench.counts(one) for one in shots])
         if routine == "verify":
             return verify.analyse(before, batch)

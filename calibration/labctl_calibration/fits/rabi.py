@@ -34,9 +34,9 @@ def _start(u: Array, y: Array, turns: float, square: float = 0.0) -> tuple[float
 def _extended(found: Solution, u: Array, y: Array, tone: float, noise: ArrayLike | None) -> Solution:
     """Add the terms that the data call for, the most useful first. Under a period, a lag cannot be told from a fade."""
     while len(np.unique(u)) >= 2 * (len(found.best) + 1):
-        terms = ("fade", "cube" if "square" in found.best else "square", "drift")[: 3 if tone > 0.8 else 1]
+        terms = ("fade", "cube" if "square" in found.best else "square", "drift")[: 3 if tone > 1.1 else 1]
         starts = [found.best | {term: 0.0} for term in terms if term not in found.best]
-        if len(found.best) == 3 and tone > 0.8 and found.patterned:
+        if len(found.best) == 3 and tone > 1.1 and found.patterned:
             lags = itertools.product((0.3, 0.6, 1, 1.5, 2), (-0.2, 0, 0.2))
             starts.append(min((_start(u, y, tone + lag + by, -lag) for lag, by in lags), key=lambda one: one[0])[1])
         richer = min(
