@@ -14,7 +14,7 @@ from labctl_calibration.verify import random_unitary
 from labctl_drivers.device import Limits, Shots
 from labctl_models.program import Program
 
-_DEPTHS, _CIRCUITS = (1, 50, 120, 250), 3
+_DEPTHS, _CIRCUITS = (1, 25, 60, 130, 250), 3
 
 
 def _circuit(depth: int, rng: np.random.Generator) -> list[Operation]:
@@ -29,7 +29,7 @@ def _circuit(depth: int, rng: np.random.Generator) -> list[Operation]:
 def _plan(state: LabState, limits: Limits) -> list[Program]:
     rng, most = np.random.default_rng(0), (limits.program_ns - state.readout.end_ns) // LAYER_NS - 2
     depths = np.ceil(np.multiply(_DEPTHS, min(1, most / max(_DEPTHS)))).astype(int)
-    return [compile_circuit(state, {}, _circuit(depth, rng), 400) for depth in depths for _ in range(_CIRCUITS)]
+    return [compile_circuit(state, {}, _circuit(depth, rng), 300) for depth in depths for _ in range(_CIRCUITS)]
 
 
 def _returned(pulses: Array, rate: float, height: float) -> Array:

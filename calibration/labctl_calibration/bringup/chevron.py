@@ -77,7 +77,7 @@ def _setting(state: LabState) -> list[float]:
     return [
         chip.g1_ghz / 0.004,
         chip.g2_ghz / 0.004,
-        design.at_biases(chip, state.bias_phi0 + 0.1).coupler_ghz[0] / 0.08,
+        float(design.at_biases(chip, state.bias_phi0 + 0.1).coupler_ghz[0]) / 0.08,
     ]
 
 
