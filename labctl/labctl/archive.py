@@ -77,7 +77,7 @@ class Archive:
         entry, programs, shots = self.load(run.run)
         try:
             found = self._fit(run.routine, entry, programs, shots)
-        except Refused as refusal:
+        except (Refused, ValueError, IndexError) as refusal:  # anyone can store programs under a routine's name
             return Fit(values={}, views=_mean_signals(shots)), str(refusal)
         return found or Fit(values={}, views=_mean_signals(shots), notes=("No fit belongs to this run.",)), None
 

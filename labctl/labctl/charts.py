@@ -11,16 +11,21 @@ from labctl.archive import Archive
 from labctl.display import label, prefixed, shown, sigma_key
 from labctl.plots import Panel
 from labctl_calibration.state import LabState
+from labctl_data.errors import JobFailed
 from labctl_data.history import Entry
 from labctl_models.belief import Belief
 from labctl_models.gate import Gate
 from labctl_models.scoring import errors, responses
 
-_BUDGET_CHIPS, _MOST_BELIEFS = 64, 30
+_BUDGET_CHIPS, _MOST_BELIEFS, _MOST_BARS = 64, 30, 10
 
 
 def bars(title: str, key: str, sizes: Mapping[str, float]) -> Panel:
-    """`key` says how the sizes are written."""
+    """`key` says how the sizes are written. Where there are too many, the smallest share a bar."""
+    if len(sizes) > _MOST_BARS:
+        ranked = sorted(sizes.items(), key=lambda one: -one[1])
+        rest = ranked[_MOST_BARS - 1 :]
+        sizes = dict(ranked[: _MOST_BARS - 1]) | {f"{len(rest)} others": sum(size for _, size in rest)}
 
     def panel(axes: Axes) -> None:
         axes.barh(range(len(sizes)), list(sizes.values()), 0.7, color="C5")
@@ -76,7 +81,10 @@ def narrowing(archive: Archive, entries: Sequence[int]) -> list[Panel]:
     """How wide the belief is in each parameter at these entries of the history, or at an even choice of them."""
     widths: dict[str, dict[int, float]] = {}
     for entry in sorted({entries[round(k)] for k in np.linspace(0, len(entries) - 1, _MOST_BELIEFS)}):
-        state = archive.state(entry)
+        try:
+            state = archive.state(entry)
+        except JobFailed:
+            continue  # a damaged entry that was rolled back leaves a gap
         names = (state.belief.prior if state.belief else state.drift).names
         shares = np.sqrt(3 * np.diag(state.belief.covariance())) if state.belief else np.ones(len(names))
         for name, share in zip(names, shares, strict=True):  # a flat prior from -1 to 1 has a variance of a third

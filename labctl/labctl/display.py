@@ -76,7 +76,7 @@ def shown(key: str, value: Any) -> str:
             sentences = any(isinstance(item, str) and " " in item for item in items)
             return ("\n" if sentences else ", ").join(shown(key, item) for item in items)
         case {**parts}:
-            return "\n".join(f"{label(str(name))[0]} {shown(str(name), part)}" for name, part in parts.items())
+            return "\n".join(f"{label(str(name))[0]} = {shown(str(name), part)}" for name, part in parts.items())
         case _:
             return "".join(one if one.isprintable() or one == "\n" else repr(one)[1:-1] for one in str(value))
     return f"{text} {unit}".rstrip()
@@ -106,7 +106,8 @@ def _parts(result: Mapping[str, Any]) -> Iterator[tuple[str, str] | Block | str]
             yield shown(key, "\n".join(value))
         elif _is_row(value):
             if value and all(map(_is_row, value.values())):
-                yield records([{key: name} | row for name, row in value.items()])
+                alike = len({tuple(row) for row in value.values()}) == 1
+                yield records([{key: name} | (row if alike else {"values": row}) for name, row in value.items()])
             else:
                 yield from _parts(value)
         elif isinstance(value, str) and "\n" in value:

@@ -102,6 +102,8 @@ def _curve(axes: Axes, curve: Curve) -> None:
 def _image(axes: Axes, image: Image) -> None:
     (x_label, x_size), (y_label, y_size) = _scaled(image.x_label, image.x), _scaled(image.y_label, image.y)
     mesh = axes.pcolormesh(image.x / x_size, image.y / y_size, image.z, shading="nearest", rasterized=True)
+    if image.fitted is not None:  # the data and the fit get the same colours
+        mesh.set_clim(np.nanmin([image.z, image.fitted]), np.nanmax([image.z, image.fitted]))
     axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
     if image.path is not None:
         axes.plot(*(image.path / [x_size, y_size]).T, color="C1", linewidth=1.2)
@@ -126,14 +128,14 @@ def _scatter(axes: Axes, scatter: Scatter) -> None:
 def _with_residuals(panel: Panel) -> list[Panel]:
     if not isinstance(panel, Image) or panel.fitted is None:
         return [panel]
-    residuals = panel.replace(title=f"{panel.title}: residuals", z=panel.z - panel.fitted, path=None)
-    return [panel, panel.replace(title=f"{panel.title}: fit", z=panel.fitted), residuals]
+    residuals = panel.replace(title=f"{panel.title}: residuals", z=panel.z - panel.fitted, fitted=None, path=None)
+    return [panel, panel.replace(title=f"{panel.title}: fit", z=panel.fitted, fitted=panel.z), residuals]
 
 
-def draw(panels: Sequence[Panel], columns: int = 2) -> Plot:
+def draw(panels: Sequence[Panel]) -> Plot:
     """A panel is a view, or a function that draws on the axes that it is given."""
     panels = [part for panel in panels for part in _with_residuals(panel)]
-    columns = min(columns, len(panels))
+    columns = 2 if len(panels) == 4 else min(3, len(panels))
     width, height = columns * _WIDTH, -(-len(panels) // columns) * _HEIGHT
     with mpl.rc_context(_STYLE):
         plot = Plot((width, height))

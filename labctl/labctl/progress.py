@@ -26,7 +26,7 @@ class Progress:
 
     def advance(self, stage: str, share: float) -> None:
         if self._logs and stage != self._stage:
-            self._bar.console.print(f"{stage} ...")
+            self._bar.console.print(f"{stage} ...", markup=False)
         self._stage = stage
         self._bar.update(self._task, description=stage, total=1, completed=share)
 
@@ -34,6 +34,7 @@ class Progress:
 @contextlib.contextmanager
 def showing(quiet: bool) -> Iterator[Progress]:
     console = Console(stderr=True)
-    columns = bars.SpinnerColumn(), "{task.description}", bars.BarColumn(), "{task.fields[cost]}"
+    activity = bars.TextColumn("{task.description}", markup=False)
+    columns = bars.SpinnerColumn(), activity, bars.BarColumn(), "{task.fields[cost]}"
     with bars.Progress(*columns, console=console, transient=True, disable=quiet or not console.is_terminal) as bar:
         yield Progress(bar, quiet)

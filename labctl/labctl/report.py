@@ -34,10 +34,10 @@ def _embedded(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _picture(panels: Sequence[plots.Panel], columns: int = 3) -> dict[str, Any] | None:
+def _picture(panels: Sequence[plots.Panel]) -> dict[str, Any] | None:
     if not panels:
         return None
-    plot = plots.draw(panels, columns)
+    plot = plots.draw(panels)
     width, height = plot.get_size_inches() * _DPI * 0.8
     return {"source": _embedded("image/webp", plot.encoded("webp", _DPI)), "width": int(width), "height": int(height)}
 

@@ -10,7 +10,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from labctl import BadInput, Lab, charts, display, report
+from labctl import BadInput, JobFailed, Lab, charts, display, report
+from labctl.archive import Archive
 from labctl.fitting import fit_run
 from labctl_data.database import Database
 from labctl_data.history import History
@@ -55,6 +56,18 @@ def test_a_stored_run_is_analysed_again_without_a_shot(written):
     assert lab.ledger() == spent
     with pytest.raises(BadInput, match="did you mean verify"):
         fit_run(lab, "verfy")
+
+
+def test_a_bringup_run_gives_its_values_again_and_a_refused_one_shows_its_data(tmp_path):
+    lab = Lab.init(tmp_path / "lab", drift="new", seed=1)
+    first = lab.bringup("resonators").fits["resonators"]
+    assert fit_run(lab, "resonators").model_extra == first
+    with lab.device("resonators") as device:
+        device.run([program.replace(shots=20) for program in Archive(lab).load(2)[1][:1] * 9])
+    with pytest.raises(JobFailed, match="run 3 of resonators"):
+        fit_run(lab)
+    report.write(lab, path := tmp_path / "report.html")
+    assert "The fit was refused" in path.read_text() and "data of run 3," in path.read_text()
 
 
 def test_the_error_budget_is_that_of_the_true_chip(tuned, truth):
