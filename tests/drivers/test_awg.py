@@ -225,6 +225,7 @@ def test_the_twin_refuses_records_that_the_card_would(twin, sizes):
         (lambda twin: setattr(twin.cabling.sources[1], "referenced", False), JobFailed, "source_2: .*reference"),
         (lambda twin: setattr(twin.cabling.card, "referenced", False), JobFailed, "digitiser: .*PllNotLocked"),
         (lambda twin: setattr(twin.awg, "options", "250"), BadInput, "sequencing option"),
+        (lambda twin: twin.awg.put("all_off", value="1"), BadInput, "All Outputs Off"),
         (lambda twin: twin.cabling.dc.put("output", value="0"), BadInput, "output of dc is off"),
         (lambda twin: twin.cabling.dc.put("range_v", value=0.1), BadInput, "0.1 V range"),
         (lambda twin: setattr(twin, "fault", "short"), JobFailed, "digitiser: only 0 of 1 buffers"),
@@ -243,7 +244,7 @@ def test_an_echo_that_overdrives_the_card_gives_no_data(connect):
 
 
 def test_any_readout_gives_the_simulated_device_s_points(connect):
-    """Also past the card's ring of buffers, and whatever the AWG was left at."""
+    """Also past the card's ring of buffers."""
     changes = [
         {},
         {"frequencies_ghz": (6.9, 7.251), "amplitudes": (0.5, 0.1)},

@@ -28,7 +28,7 @@ def stop(awg: Any, wiring: AwgWiring) -> None:
 def configure(awg: Any, wiring: AwgWiring) -> None:
     awg.write("*CLS")
     stop(awg, wiring)
-    ensure(awg, mode="AWG", clock_source="Internal, 10 MHZ ref.", sample_rate=1e9, all_output_off=False)
+    ensure(awg, mode="AWG", clock_source="Internal, 10 MHZ ref.", sample_rate=1e9)
     marked, marker = wiring.readout.channels[0], wiring.digitiser.marker
     for channel, (number, full_scale_v) in zip(_channels(awg, wiring), wiring.full_scales_v.items(), strict=True):
         if awg.ask(f"OUTPut{number}:PATH?").strip() != "DCHB":  # the driver has no parameter for it

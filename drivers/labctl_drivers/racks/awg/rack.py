@@ -111,6 +111,8 @@ class AwgRack(Rack[AwgWiring, Piece, Upload]):
         wiring, options = self.wiring, {}
         with _using(instruments, wiring.awg, TektronixAWG5208) as awg:
             options[wiring.awg] = awg.ask("*OPT?").strip()
+            if awg.all_output_off():
+                raise BadInput(f"{wiring.awg} has All Outputs Off pressed; release it when the lines are safe")
         if "SEQ" not in options[wiring.awg].upper():
             raise BadInput(f"{wiring.awg} needs the sequencing option, SEQ, and has {options[wiring.awg]}")
         for line in wiring.microwaves:

@@ -18,7 +18,7 @@ POWERS_DBM, FULL_SCALE_V = (-10, -10, -20), 0.375
 """The lines' attenuation is such that these give an amplitude of 1 at the ports."""
 
 _WORD_SAMPLES, _REARM_SAMPLES = 8, 256
-_SAMPLES_AT_ONCE, _RECORDS_AT_ONCE = 2**21, 128
+_SAMPLES_AT_ONCE, _RECORDS_AT_ONCE = 2**19, 128
 
 
 class _Triggered(NamedTuple):

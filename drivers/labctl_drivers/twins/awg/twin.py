@@ -46,7 +46,7 @@ wiring:
   rack: awg
   awg: awg
   shot_period_us: 300
-  timeout_s: 120
+  timeout_s: 600  # simulating can take far longer than playing
 {microwaves}\
   digitiser:
     instrument: digitiser
