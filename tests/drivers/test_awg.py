@@ -125,7 +125,7 @@ def test_waveforms_are_sent_once_and_waits_and_shots_cost_no_samples(tmp_path):
 
 @pytest.mark.parametrize(("memory", "size"), [(rack.STEPS, 12), (rack.BYTES, 200_000), (rack.SHOTS, 1001)])
 def test_an_upload_never_takes_more_than_its_loads_say(tmp_path, memory, size):
-    device, awg = compiler(tmp_path)
+    device, awg = compiler(tmp_path, ("shot_period_us: 300", "shot_period_us: 307"))  # the longest last block
     awg.capacity[memory] = size
     readouts = [ReadoutPulse(start_ns=1000 * k + 20, duration_ns=400 * k + 4) for k in range(10)]
     runs = device.compile([Program(drives=(drive(0),), readout=readout, shots=997) for readout in readouts])
@@ -138,6 +138,14 @@ def test_an_upload_never_takes_more_than_its_loads_say(tmp_path, memory, size):
             rack.SHOTS: max(step.repeats or 0 for step in main),
         }
         assert used[memory] <= size
+
+
+def test_the_real_limits_on_steps_and_repeats_split_a_batch(tmp_path):
+    device, _ = compiler(tmp_path)
+    full, _ = device.compile([PLAIN] * 6000)
+    assert sum(1 + len(step.subsequence) for step in loader.read(full.upload.file.content).steps) > 16_370
+    runs = device.compile([PLAIN.replace(shots=10_000_000)])
+    assert [loader.read(run.upload.file.content).steps[1].repeats for run in runs] == [2**20] * 9 + [562_816]
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from labctl_drivers.racks.rack import Load, Rack
 from labctl_drivers.racks.wiring import Bias
 
 STEPS, BYTES, SHOTS = "sequence steps", "bytes of sequence file", "shots"
-FRAME_STEPS, FRAME_BYTES = 5, 70_000
+FRAME_STEPS, FRAME_BYTES = 5, 80_000
 """What an upload takes beside its programs: a first and a last step, and the spare triggers."""
 
 
