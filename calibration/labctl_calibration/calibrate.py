@@ -1,7 +1,7 @@
 """calibrate: the two qubit frequencies and the coupler's, and the bias that puts the coupler back at idle."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -9,7 +9,8 @@ from scipy import special
 
 from labctl_calibration import probes
 from labctl_calibration.inference import grid
-from labctl_calibration.inference.choice import choose, ensemble
+from labctl_calibration.inference.ageing import aged
+from labctl_calibration.inference.choice import Probe, choose, ensemble
 from labctl_calibration.inference.likelihood import Floats, Likelihood
 from labctl_calibration.learning import Context, Study, fit, learn, play, retuned
 from labctl_calibration.state import LabState
@@ -29,6 +30,9 @@ _CONFIRM_FRINGE_SHOTS = (50, 40, 25, 15, 10, 10, 10, 10)
 
 _CONFIRM_PLATEAU_SHOTS = 240
 _JUMP_ODDS = 10
+_FRESH_HOURS = 0.05
+"""For so long the shots count as shots of the chip as it is. After that the belief widens with the time."""
+
 _COUPLER_SLACK_GHZ = 0.002
 
 
@@ -54,36 +58,48 @@ def rebiased(state: LabState, sigmas: float) -> LabState:
     )
 
 
+def _study(context: Context, batch_shots: Sequence[int], least_batches: int) -> Study:
+    def candidates(state: LabState) -> list[Probe]:
+        return [*probes.ramsey(state), *probes.plateaus(state, ("10", "01"), context.rng)]
+
+    return Study(_goals, candidates, batch_shots, least_batches)
+
+
 def from_prior(context: Context, state: LabState, exact: bool = True) -> LabState:
     """Forget the belief and calibrate anew. An inexact model gets the freedom of the `rough` preset."""
     context.say("Calibrating")
-    prior = (state.drift if exact else state.drift.replace(preset="rough")).as_prior()
+    prior = (state.drift if exact else state.drift.replace(preset="rough", uncertainty=None)).as_prior()
     if not all(stored.stale for stored in state.gates.values()):
         context.keep(state := state.with_stale_gates())
     state = retuned(state.replace(belief=grid.from_prior(prior, context.rng, exact)))
-    study = Study(
-        _goals,
-        lambda state: [*probes.ramsey(state), *probes.plateaus(state, ("10", "01"), context.rng)],
-        _ROUGH_BATCH_SHOTS if state.drift.preset == "rough" and exact else _BATCH_SHOTS,
-        least_batches=1,
-    )
+    study = _study(context, _ROUGH_BATCH_SHOTS if state.drift.preset == "rough" and exact else _BATCH_SHOTS, 1)
     return rebiased(learn(context, state, study, lambda state: rebiased(state, 5)), 0)
 
 
-def _odds_of_a_jump(state: LabState, batch: Batch, rng: np.random.Generator) -> float:
+def odds_of_a_jump(state: LabState, batch: Batch, rng: np.random.Generator) -> float:
     """How much likelier the batch is if a qubit or the flux has moved, by a tenth to thirty hours' worth of drift."""
     belief, sizes = state.known, np.outer([1, -1], np.geomspace(0.3, 6, 16)).ravel()
     steps = np.zeros((3, len(belief.prior.names)))
     steps[:, :3] = np.diag([QUBIT_WANDER_GHZ, QUBIT_WANDER_GHZ, FLUX_WANDER_PHI0] / belief.prior.half_widths()[:3])
     moved = belief.sample(3 * len(sizes), rng) + np.kron(steps, sizes[:, None])
     likelihood = Likelihood(belief.prior, state.bench, [batch], belief.exact)
-    jumped, stayed = likelihood.log(moved), likelihood.log(belief.sample(len(moved), rng))
-    return float(np.exp(min(special.logsumexp(jumped) - special.logsumexp(stayed), 100)))
+    jumped, stayed = likelihood.log(moved), likelihood.log(belief.sample(len(sizes), rng))
+    return float(np.exp(min(special.logsumexp(jumped) - special.logsumexp(stayed), 100))) / 3
 
 
 def confirmed(context: Context, state: LabState) -> LabState:
     """The state after one cheap batch of the probes that would show a change best. Raises Contradiction if they do."""
     context.say("Checking the calibration")
+    if (hours := (context.device.now() - state.known.time_s) / 3600) > _FRESH_HOURS:
+        variances = state.watch.rates.variances(hours)
+        if np.any(variances[:3] > (state.known.prior.half_widths()[:3] / 5) ** 2):
+            raise grid.Contradiction  # it is hardly better than the prior
+        state = retuned(state.replace(belief=aged(state.known, variances, context.rng)))
+        return learn(context, fit(context, state, _confirming(context, state)), _study(context, _BATCH_SHOTS, 0))
+    return fit(context, state, _confirming(context, state))
+
+
+def _confirming(context: Context, state: LabState) -> Batch:
     points = ensemble(state.known, context.rng)
     coupler = _goals(state, state.known.prior.chips(points))[:, 2:]
     plateaus = list(probes.plateaus(state, ("10", "01", "11"), context.rng))
@@ -93,9 +109,9 @@ def confirmed(context: Context, state: LabState) -> LabState:
         *choose(state.known, state.bench, points, 3 * coupler / coupler.std(), plateaus, _CONFIRM_PLATEAU_SHOTS),
     ]
     batch = play(context, state, programs)
-    if _odds_of_a_jump(state, batch, context.rng) > _JUMP_ODDS:
+    if odds_of_a_jump(state, batch, context.rng) > _JUMP_ODDS:
         raise grid.Contradiction
-    return fit(context, state, batch)
+    return batch
 
 
 def on_calibrated_chip(context: Context, state: LabState, routine: Callable[[LabState], T]) -> T:

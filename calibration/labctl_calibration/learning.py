@@ -59,7 +59,8 @@ def play(context: Context, state: LabState, programs: Sequence[Program]) -> Batc
 
 def fit(context: Context, state: LabState, batch: Batch) -> LabState:
     """The state after one more batch. Raises `grid.Contradiction` if the belief cannot explain it."""
-    return retuned(state.replace(belief=grid.update(state.known, batch, state.bench, context.rng)))
+    belief = grid.update(state.known, batch, state.bench, context.rng)
+    return retuned(state.replace(belief=belief.replace(time_s=context.device.now())))
 
 
 def retuned(state: LabState) -> LabState:

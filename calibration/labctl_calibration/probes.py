@@ -74,7 +74,8 @@ def plateaus(state: LabState, preparations: Sequence[str], rng: np.random.Genera
     levels = flux_for(chip, np.array([[chip.q1_ghz], [chip.q2_ghz]]) + away * [[chip.g1_ghz], [chip.g2_ghz]])
     played = (pulse.samples_phi0 for batch in state.known.evidence for p in batch.programs for pulse in p.flux)
     limit_ns = _MAX_PLATEAU_NS if state.known.exact else _MAX_INEXACT_PLATEAU_NS
-    longest_ns = min(limit_ns, 3 * max((len(s) // rate for s in played if len(set(s)) == 1), default=2))
+    at_first_ns = 20 if state.known.is_aged else 2
+    longest_ns = min(limit_ns, 3 * max((len(s) // rate for s in played if len(set(s)) == 1), default=at_first_ns))
     for level in np.unique(levels):
         for length_ns in np.unique(np.ceil(longest_ns * 0.65 ** (np.arange(5) + rng.uniform(size=5))).astype(int)):
             pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=(level,) * (length_ns * rate))
@@ -87,7 +88,8 @@ def gate_trains(state: LabState, gate: Gate, preparations: Sequence[str], rng: n
     most = max(1, _MAX_TRAIN_NS // length_ns)
     if not state.known.exact:  # the belief does not know how wrong it is about this gate, so grow the trains slowly
         played = (pulse for batch in state.known.evidence for p in batch.programs for pulse in p.flux)
-        most = min(most, 1 + 2 * max((p.repeats for p in played if p.samples_phi0 == gate.flux_phi0), default=0))
+        repeats_so_far = [p.repeats for p in played if p.samples_phi0 == gate.flux_phi0]
+        most = min(most, 1 + 2 * max(repeats_so_far, default=2 if state.known.is_aged else 0))
     for gap_ns in rng.choice(6, 3, replace=False):
         for repeats in (1, 2, 3, 5, 8, 12, 16):
             if repeats <= most:

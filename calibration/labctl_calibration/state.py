@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from labctl_calibration.inference.rates import Rates
 from labctl_data.errors import JobFailed
 from labctl_data.history import Summary
 from labctl_models.belief import Belief, Estimate, Interval
@@ -70,6 +71,27 @@ class StoredGate(Record):
     stale: bool = False
 
 
+class Tally(Record):
+    """Sums of deviations in sigmas of one shot, and their numbers of shots. Both fade from check to check."""
+
+    sums: tuple[float, ...]
+    counts: tuple[float, ...]
+
+
+class Watch(Record):
+    """What `track` has learnt.
+
+    `free_z` is the least free-Z error that the waveform has had, and `model_gap` what an inexact model misses of the
+    gate's error. `retuned_to` is the error at which the last tune missed the target.
+    """
+
+    rates: Rates = Rates()
+    tallies: dict[str, Tally] = {}  # noqa: RUF012 (pydantic copies it)
+    free_z: float | None = None
+    model_gap: float = 0.0
+    retuned_to: float = 0.0
+
+
 class LabState(Record):
     """`drift` holds the design values, and `bench` the readout classifier. The gate made last is last in `gates`."""
 
@@ -84,6 +106,7 @@ class LabState(Record):
     standings: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     """Where each bring-up experiment stands. One that is not listed is taken to be as designed."""
 
+    watch: Watch = Watch()
     belief: Belief | None = None
     calibration: Calibration | None = None
     gates: dict[GateName, StoredGate] = {}  # noqa: RUF012 (pydantic copies it)

@@ -19,6 +19,11 @@ CREATE TABLE batches (
 CREATE TABLE states (
     id INTEGER PRIMARY KEY, saved_at TEXT NOT NULL, routine TEXT NOT NULL, summary TEXT NOT NULL, state BLOB NOT NULL
 );
+CREATE TABLE decisions (
+    id INTEGER PRIMARY KEY, logged_at TEXT NOT NULL, clock_s REAL NOT NULL, gate TEXT NOT NULL, target REAL NOT NULL,
+    found_error REAL NOT NULL, error REAL NOT NULL, shots INTEGER NOT NULL, action TEXT NOT NULL, reason TEXT NOT NULL,
+    history_entry INTEGER NOT NULL
+);
 """
 
 

@@ -30,12 +30,24 @@ class Interval(Record):
     high: float
 
 
+class Anchor(Record):
+    """A Gaussian over a box's coordinates."""
+
+    mean: Floats
+    precision: Floats
+
+    def log(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(-np.sum((points - self.mean) @ self.precision * (points - self.mean), -1) / 2)
+
+
 class Belief(Record):
     """The posterior over `prior`'s box, given `evidence`.
 
     `points` is a quasi-random grid that covers where the posterior lives, and `weights` come from the exact
     likelihood of all the evidence. `peaks` are the local maxima that are still alive, the highest first.
     A belief that is not `exact` allows for something on the flux line that the model lacks.
+    An `anchor` stands for what was known before the evidence: from bring-up, or from before the belief `is_aged`.
+    `curvature` is the precision at the highest peak, and `time_s` the device's clock at the last batch.
     """
 
     prior: Drift
@@ -44,6 +56,10 @@ class Belief(Record):
     peaks: Floats
     evidence: tuple[Batch, ...] = ()
     exact: bool = True
+    anchor: Anchor | None = None
+    curvature: Floats | None = None
+    time_s: float = 0.0
+    is_aged: bool = False
 
     def mean(self) -> NDArray[np.float64]:
         return self.weights @ self.points

@@ -94,6 +94,11 @@ class Chip:
         numbers[NUMBERS.index("flux_offset_phi0")] = self.flux_offset_phi0 + self.flux_gain * bias_phi0
         return Chip.tree_unflatten(fixed, numbers)
 
+    def with_t1(self, mode: str, t1_us: float) -> dict[str, float]:
+        """The values of a mode's T1 and T2 after its T1 changes to this, and its pure dephasing does not."""
+        dephasing = max(1 / getattr(self, f"t2_{mode}_us") - 0.5 / getattr(self, f"t1_{mode}_us"), 1e-12)
+        return {f"t1_{mode}_us": t1_us, f"t2_{mode}_us": 1 / (dephasing + 0.5 / t1_us)}
+
     def values(self) -> dict[str, float]:
         """One chip's numbers, under the keys of a chip file."""
         return {key: float(getattr(self, key)) for key in NUMBERS if key in LIMITS} | {"levels": self.levels}

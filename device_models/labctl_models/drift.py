@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 from labctl_models.chip import MODES, NUMBERS, Chip
 from labctl_models.forward import repeated
 from labctl_models.hamiltonian import idle_slope_ghz_per_phi0
-from labctl_models.records import Record, StoredChip
+from labctl_models.records import Floats, Record, StoredChip
 
 Preset: TypeAlias = Literal["none", "seen", "hidden", "rough", "new"]
 
 FLUX_WANDER_PHI0 = 2e-4
 QUBIT_WANDER_GHZ = 5e-5
 """With the above, how far a chip is expected to move in an hour. It grows as the root of the time."""
+
+_DOUBT = 2
+"""Bring-up's sigmas are taken to be so many times too small."""
 
 _RWA_COUPLER_DRIFT_GHZ = 0.14
 _BOTH_QUBITS = "both_qubits_ghz"
@@ -42,6 +45,18 @@ def _ranges(design: Chip, preset: Preset) -> dict[str, tuple[float, float]]:
     return ranges
 
 
+class Uncertainty(Record):
+    """The covariance of measured design values, in their own units."""
+
+    names: tuple[str, ...]
+    covariance: Floats
+
+    def after(self, old: Chip, new: Chip) -> "Uncertainty":
+        """A value that another measurement has moved is that much less tied to the rest."""
+        moves = [getattr(new, name) - getattr(old, name) for name in self.names]
+        return self.replace(covariance=self.covariance + np.diag(np.square(moves)))
+
+
 class Drift(Record):
     """A box of chips around a design. A point in it has one coordinate from -1 to 1 for each of `names`.
 
@@ -53,6 +68,7 @@ class Drift(Record):
     spreads: dict[str, float] | None = None
     """Half-widths about the design, in place of the preset's ranges. Measured design values have these."""
 
+    uncertainty: Uncertainty | None = None
     is_prior: bool = False
     """Whether this is the box that routines search. It is a tenth wider, so that a chip on the edge is found."""
 
@@ -98,18 +114,28 @@ class Drift(Record):
         return rng.uniform(-1, 1, (count, len(self.names))) * (self.preset != "none")
 
     @classmethod
-    def around(cls, measured: Chip) -> "Drift":
+    def around(cls, measured: Chip, uncertainty: Uncertainty | None = None) -> "Drift":
         """What a bring-up leaves open, and the drift of the qubits and the flux that may follow it."""
         spreads = {name: (high - low) / 2 for name, (low, high) in _ranges(measured, "rough").items()}
-        spreads |= {"g1_ghz": 0.004, "g2_ghz": 0.004, "etac_ghz": min(0.012, -measured.etac_ghz / 2), "flux_gain": 0.05}
+        most = {"etac_ghz": -0.8 * measured.etac_ghz}
         if measured.model == "jackal":
-            spreads |= {
-                "filter_tau_ns": min(0.15, measured.filter_tau_ns / 2),
-                "tail_tau_ns": 0.7 * measured.tail_tau_ns,
-            }
-            spreads |= {"coupler_max_ghz": min(0.15, (measured.coupler_max_ghz - measured.coupler_idle_ghz) / 2)}
-            spreads |= {"g12_ghz": 4e-4}
-        return cls(design=measured, preset="rough", spreads=spreads | {"skew_rad": 0.4})
+            spreads |= {"filter_tau_ns": 0.1, "g12_ghz": 4e-4}
+            most |= {"filter_tau_ns": 0.8 * measured.filter_tau_ns, "tail_tau_ns": 0.75 * measured.tail_tau_ns}
+            most |= {"coupler_max_ghz": 0.8 * (measured.coupler_max_ghz - measured.coupler_idle_ghz)}
+        if uncertainty:
+            sigmas = zip(uncertainty.names, np.sqrt(np.diag(uncertainty.covariance)), strict=True)
+            spreads |= {name: max(spreads[name], 3 * _DOUBT * sigma) for name, sigma in sigmas}
+        spreads = {name: min(size, most.get(name, size)) for name, size in spreads.items()} | {"skew_rad": 0.5}
+        return cls(design=measured, preset="rough", spreads=spreads, uncertainty=uncertainty)
+
+    def covariance(self) -> NDArray[np.float64] | None:
+        """In the box's coordinates, where the design was measured. The qubits and the flux may have drifted since."""
+        if self.uncertainty is None:
+            return None
+        places = [self.names.index(name) for name in self.uncertainty.names]
+        unknown = np.where(np.isin(np.arange(len(self.names)), places[3:]), 1e-3, 0.45)
+        into = (np.eye(len(self.names)) / self.half_widths())[places]
+        return np.asarray(np.diag(unknown**2) + _DOUBT**2 * into.T @ self.uncertainty.covariance @ into)
 
     def as_prior(self) -> "Drift":
         return self.replace(is_prior=True)

@@ -19,15 +19,18 @@ from labctl_data.files import staged
 from labctl_data.history import History
 from labctl_data.ledger import MAX_BUDGET_SHOTS, Ledger
 from labctl_drivers.backends.fridge import Fridge, Simulation
+from labctl_drivers.backends.wander import Wander
 from labctl_models.drift import Drift
 
 
-def drawn_fridge(box: Drift, truth: ChipValues, seed: int | None) -> Fridge:
+def drawn_fridge(box: Drift, truth: ChipValues, seed: int | None, wander: bool) -> Fridge:
     """A simulated fridge with the chip of `truth`, or else with one drawn from the box."""
     check_range("the seed", seed, 0, 2**63, whole=True)
     seed = secrets.randbits(48) if seed is None else int(seed)
     drawn = box.chip(box.draw(1, rng := np.random.default_rng([seed, 0, 1]))[0])
-    simulation = Simulation(seed=seed).just_cooled(rng) if box.preset == "new" else Simulation(seed=seed)
+    simulation = Simulation(seed=seed, wander=Wander() if wander else None)
+    if box.preset == "new":
+        simulation = simulation.just_cooled(rng)
     return Fridge(drawn if truth is None else changed_chip(box.design, truth), simulation)
 
 

@@ -51,8 +51,8 @@ class Rollback:
     changes: Changes
 
 
-class _Busy(JobFailed):
-    pass
+class Busy(JobFailed):
+    """Another command holds the lab."""
 
 
 class LabFolder:
@@ -64,7 +64,7 @@ class LabFolder:
         self._database = Database(self.path / DATABASE)
         self._ledger, self._history = Ledger(self._database), History(self._database)
         if mend and self._left_live():
-            with contextlib.suppress(_Busy), self._writing():
+            with contextlib.suppress(Busy), self._writing():
                 pass
 
     @contextlib.contextmanager
@@ -75,7 +75,7 @@ class LabFolder:
         try:
             held = filelock.FileLock(self.path / "writer.lock").acquire(timeout=0)
         except filelock.Timeout:
-            raise _Busy(f"another command is using the lab in {self.path}; stop it, or wait for it to end") from None
+            raise Busy(f"another command is using the lab in {self.path}; stop it, or wait for it to end") from None
         with held:
             if self._left_live():
                 self._mend()

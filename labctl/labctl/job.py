@@ -40,10 +40,10 @@ class Job:
 
     def context(self, routine: str) -> Context:
         meter = Unplugged if self.dry else Metered
-        metered = meter(self.device, self.ledger, self.folder / "shots", routine, self.progress.spend, self._entry)
+        metered = meter(self.device, self.ledger, self.folder / "shots", routine, self.progress.spend, self.entry)
         return Context(metered, self.rng, self.progress.say, functools.partial(self._store, f"{routine} saw a jump"))
 
-    def _entry(self) -> int:
+    def entry(self) -> int:
         return self.history.entries(last=1)[0].id
 
     def _store(self, name: str, state: LabState) -> None:
@@ -80,5 +80,5 @@ class Job:
             "replaced": old is None or old.gate.flux_phi0 != new.gate.flux_phi0,
             "duration_ns": new.gate.duration_ns,
             "predicted_error": new.predicted_error,
-            "stored_in": f"{self.folder / DATABASE}, history entry {self._entry()}",
+            "stored_in": f"{self.folder / DATABASE}, history entry {self.entry()}",
         }

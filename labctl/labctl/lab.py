@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import sys
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,12 +21,14 @@ from labctl.inputs import ChipValues, check_choice, check_range, design_chip, re
 from labctl.job import Job
 from labctl.policies import check_duration, checked_drift, policy_for, starts_for, task_for
 from labctl.progress import showing
+from labctl.tracking import Tracked, Tracking
 from labctl_calibration import circuits, identify, model_free, verify
 from labctl_calibration.bringup import EXPERIMENTS, course
 from labctl_calibration.learning import sharpened
 from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState
 from labctl_calibration.tune import Tuning
+from labctl_data.decisions import Decisions
 from labctl_data.errors import BadInput, JobFailed
 from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_drivers.backends.simulated import SimulatedDevice
@@ -40,7 +43,7 @@ P = ParamSpec("P")
 DeviceName: TypeAlias = Literal[Model, "qcodes"]
 Method: TypeAlias = Literal["grape", "spsa", "cma"]
 MAX_CIRCUIT_BYTES = 200_000
-_MAX_HOLD_HOURS = 1000
+_MAX_HOLD_HOURS, _MAX_TRACK_HOURS = 1000, 100_000
 
 
 class BroughtUp(results.Spent):
@@ -71,6 +74,7 @@ class Lab(LabFolder):
         truth: ChipValues = None,
         seed: int | None = None,
         budget: int | None = None,
+        wander: bool = False,
         quiet: bool = False,
     ) -> Self:
         """Create a lab. `chip` has the design values, and `drift` is by default hidden, or rough on instruments.
@@ -81,11 +85,11 @@ class Lab(LabFolder):
         check_choice("the device", device, DeviceName)
         if (device == "qcodes") != (station is not None):
             raise BadInput("--device qcodes and --station FILE go together")
-        if station is not None and (truth is not None or seed is not None):
-            raise BadInput("--truth and --seed are for simulated chips; for simulated instruments use `labctl twin`")
+        if station is not None and (truth is not None or seed is not None or wander):
+            raise BadInput("--truth, --seed and --wander are for simulated chips; see `labctl twin`")
         design = design_chip("jackal" if device == "qcodes" else device, chip)
         box = checked_drift(design, drift or ("hidden" if station is None else "rough"))
-        fridge = drawn_fridge(box, truth, seed) if station is None else None
+        fridge = drawn_fridge(box, truth, seed, wander) if station is None else None
         text = None if station is None else instrument_lab.station_text(station)
         NewLab(first_state(box, calibration, real=station is not None), fridge, text, budget).create(Path(path))
         return cls(path, quiet=quiet)
@@ -218,14 +222,31 @@ class Lab(LabFolder):
         check_range("the target error", target, 1e-9, 1)
         check_range("the hold in hours", hold_hours, 0, _MAX_HOLD_HOURS)
         with self._job() as job:
-            task, measured = task_for(job.state.drift, gate, None), job.state.drift.spreads is not None
-            policy = None if measured else policy_for(task, job.progress)  # training for one chip does not pay
-            starts = self._starts(job, gate)
             refusals = self._ledger.refusals
-            state = Tuning(job.step, gate, policy, starts, target, hold_hours).run(job.state)
+            state = self._tuned(job, job.state, gate, target, hold_hours)
             met = None if target is None else state.gate(gate).predicted_error <= target
             outcome = {"stopped_by_budget": self._ledger.refusals > refusals, "model_fits": state.known.exact}
             return results.Tuned(target=target, target_met=met, **outcome, **job.made(gate))
+
+    def _tuned(
+        self, job: Job, state: LabState, gate: GateName, target: float | None = None, hold_hours: float = 1.0
+    ) -> LabState:
+        task, measured = task_for(state.drift, gate, None), state.drift.spreads is not None
+        policy = None if measured else policy_for(task, job.progress)  # training for one chip does not pay
+        return Tuning(job.step, gate, policy, self._starts(job, gate), target, hold_hours).run(state)
+
+    def track(self, hours: float = 0, target: float | None = None, gate: GateName | None = None) -> Tracked:
+        """Keep a gate, by default the one made last, below the `target` total error. With no hours, check it once.
+
+        The target is by default that of the last check, or else 1.3 times the gate's error.
+        """
+        check_range("the number of hours", hours, 0, _MAX_TRACK_HOURS)
+        check_range("the target error", target, 1e-9, 1)
+        state = self.state
+        name = self._gate_name(state, gate) if gate is None and state.gates else gate or "sqrt_iswap"
+        check_choice("the gate", name, GateName)
+        decisions, say = Decisions(self._database), lambda line: None if self.quiet else print(line, file=sys.stderr)
+        return Tracking(self._job, self._tuned, decisions, not self.has_instruments, say).run(hours, target, name)
 
     def estimate_tune(
         self, gate: GateName = "sqrt_iswap", target: float | None = None, hold_hours: float = 1.0

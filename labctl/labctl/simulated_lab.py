@@ -10,6 +10,7 @@ from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_models.chip import Chip
 
 FILES = _TRUTH, _SIMULATION = "truth.json", "simulator.json"
+WANDER_LOG = "wander.jsonl"
 
 
 def _write(path: Path, text: str) -> None:
@@ -33,4 +34,10 @@ def fridge(folder: Path, design: Chip) -> Fridge:
     with refusing(path):
         simulation = Simulation.model_validate(read_object(path))
     chip = _usable(changed_chip(design, folder / _TRUTH))
-    return Fridge(chip, simulation, lambda now: _write(path, now.model_dump_json(indent=1)))
+
+    def log(ticks: list[tuple[float, Chip]]) -> None:
+        with (folder / WANDER_LOG).open("a") as file:
+            file.writelines(json.dumps({"clock_s": clock_s} | chip.values()) + "\n" for clock_s, chip in ticks)
+        _write(folder / _TRUTH, json.dumps(ticks[-1][1].values(), indent=1))
+
+    return Fridge(chip, simulation, lambda now: _write(path, now.model_dump_json(indent=1)), log)

@@ -2,7 +2,8 @@
 
 import contextlib
 import pkgutil
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -14,6 +15,7 @@ from labctl.lab import Lab
 from labctl.policies import checked_drift
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
+from labctl_drivers.backends.fridge import Fridge
 from labctl_drivers.racks.station import needing_libraries
 from labctl_drivers.twins.ports import Ports
 from labctl_drivers.twins.twin import Twin
@@ -30,6 +32,19 @@ def _drive_lo_ghz(design: Chip) -> float:
     return float(round((design.q1_ghz + design.q2_ghz) / 2 - 0.04, 2))
 
 
+def _running(folder: Path, design: Chip) -> Callable[[], Fridge]:
+    """The lab's fridge, as its files have it, with a clock that keeps to the wall's while the twin serves."""
+    last_s = time.monotonic()
+
+    def fridge() -> Fridge:
+        nonlocal last_s
+        found = simulated_lab.fridge(folder, design)
+        found.wait(-last_s + (last_s := time.monotonic()))
+        return found
+
+    return fridge
+
+
 @contextlib.contextmanager
 def twin(
     rack: RackName,
@@ -42,6 +57,7 @@ def twin(
     truth: ChipValues = None,
     seed: int | None = None,
     budget: int | None = None,
+    wander: bool = False,
 ) -> Iterator[Twin]:
     """Serve a rack's instruments on loopback, for a new lab or for one that a twin served before.
 
@@ -50,17 +66,17 @@ def twin(
     check_choice("the rack", rack, RackName)
     folder, new = Path(path), None
     if folder.exists():
-        given = any(option is not None for option in (device, calibration, chip, drift, truth, seed, budget))
+        given = wander or any(option is not None for option in (device, calibration, chip, drift, truth, seed, budget))
         if given or not all((folder / name).exists() for name in (STATION, *simulated_lab.FILES)):
             raise BadInput(f"{folder} exists already; choose another folder, or give no options if a twin made it")
         design = Lab(folder, mend=False).state.drift.design
     else:
         check_choice("the device", model := device or "jackal", TwinModel)
         box = checked_drift(design := design_chip(model, chip), drift or "hidden")
-        new = first_state(box, calibration), drawn_fridge(box, truth, seed)
+        new = first_state(box, calibration), drawn_fridge(box, truth, seed, wander)
     with needing_libraries():
         kind = pkgutil.resolve_name(_TWINS[rack])
-    with kind(Ports(lambda: simulated_lab.fridge(folder, design)), drive_lo_ghz=_drive_lo_ghz(design)) as serving:
+    with kind(Ports(_running(folder, design)), drive_lo_ghz=_drive_lo_ghz(design)) as serving:
         if new:
             NewLab(*new, serving.station(), budget).create(folder)
         else:

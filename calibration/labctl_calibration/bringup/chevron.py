@@ -69,7 +69,7 @@ def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -
         Image(title=f"Qubit {q + 1}: chevron", **labels, **axes, z=seen[q, ..., q], fitted=fitted[q, ..., q])
         for q in (0, 1)
     ]
-    return Fit(values=found.values, views=tuple(images))
+    return found.replace(views=tuple(images))
 
 
 def _setting(state: LabState) -> list[float]:

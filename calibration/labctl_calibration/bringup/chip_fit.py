@@ -1,34 +1,37 @@
 """Fit a chip's parameters to a sweep of flux pulses, through the forward model."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from labctl_calibration.bringup import design, sweeps
+from labctl_calibration.bringup.experiment import Values
 from labctl_calibration.fits.least_squares import Array
-from labctl_calibration.fits.result import Refused
+from labctl_calibration.fits.result import Fit, Refused
 from labctl_calibration.inference.likelihood import LANES, Likelihood
 from labctl_calibration.inference.peaks import climb
 from labctl_calibration.state import LabState
 from labctl_drivers.device import Shots
 from labctl_models.belief import Batch, Estimate
-from labctl_models.drift import Drift
+from labctl_models.chip import Chip
+from labctl_models.drift import Drift, Uncertainty
 from labctl_models.forward import level_chances, repeated
 from labctl_models.program import Program
+from labctl_models.records import Floats
 from labctl_models.scoring import batch_frequencies
 
 _CANDIDATES, _STARTS = 8 * LANES, 4
+_NEAR_WALL = 0.7
 _MOST_MISFIT = 0.07
 """The root mean square by which a qubit's populations may miss the fit, beyond their noise."""
 
 
-class ChipFit(NamedTuple):
+class ChipFit(Fit):
     """`seen` and `fitted` are the shares of shots read as level 1, for each program (row) and qubit (column)."""
 
-    values: dict[str, Estimate]
-    seen: Array
-    fitted: Array
+    seen: Floats
+    fitted: Floats
+    uncertainty: Uncertainty
 
 
 def flux_ns(program: Program) -> int:
@@ -49,6 +52,12 @@ def _candidates(state: LabState, box: Drift) -> Array:
     return np.asarray(np.clip(points, -1, 1))
 
 
+def _within_reason(chip: Chip, spreads: Mapping[str, float]) -> dict[str, float]:
+    """Times, couplings and anharmonicities keep their signs."""
+    signed = ("filter_tau_ns", "tail_tau_ns", "etac_ghz", "g1_ghz", "g2_ghz")
+    return {key: min(size, 0.8 * abs(getattr(chip, key))) if key in signed else size for key, size in spreads.items()}
+
+
 def fit_chip(
     state: LabState,
     programs: Sequence[Program],
@@ -61,7 +70,7 @@ def fit_chip(
     Each stage adds the flux pulses up to its length. Short ones have one best fit, which leads the longer to theirs.
     """
     chip = state.best_chip
-    usable = {name: size for name, size in spreads.items() if name in Drift.around(chip).names}
+    usable = _within_reason(chip, {name: size for name, size in spreads.items() if name in Drift.around(chip).names})
     box, counts = Drift(design=chip, preset="rough", spreads=usable), np.array([state.bench.counts(s) for s in shots])
     starts = _candidates(state, box)
     for longest_ns in (*stages_ns, np.inf):
@@ -72,14 +81,26 @@ def fit_chip(
             starts = starts[np.argsort(np.sum(starts**2, 1) / 2 - likelihood.log(starts))[:_STARTS]]
         peaks = climb(likelihood, starts)
         starts = np.array([peak.point for peak in peaks[:2]])
+    if np.abs(peaks[0].point).max() > _NEAR_WALL:  # the box must not be what decides
+        box = box.replace(design=box.chip(peaks[0].point))
+        box = box.replace(spreads=_within_reason(box.design, usable))
+        peaks = climb(Likelihood(box, state.bench, [batch], exact=True), np.zeros((1, len(usable))))
     best, totals = peaks[0], counts.sum(1, keepdims=True)
     seen, fitted = sweeps.in_level_1(counts / totals), sweeps.in_level_1(best.chances)
     if (misfit := np.mean((seen - fitted) ** 2 - fitted * (1 - fitted) / totals)) > _MOST_MISFIT**2:
         raise Refused(f"no chip near the design values explains the sweep: the best misses it by {misfit**0.5:.2f}")
-    found, sigmas = box.chip(best.point), np.sqrt(np.diag(np.linalg.inv(best.precision))) * box.half_widths()
-    values = {key: Estimate(value=getattr(found, key), sigma=s) for key, s in zip(box.names, sigmas, strict=True)}
-    return ChipFit(values, seen, fitted)
+    found, covariance = box.chip(best.point), np.linalg.inv(best.precision) * np.outer(*[box.half_widths()] * 2)
+    values = {
+        key: Estimate(value=getattr(found, key), sigma=covariance[k, k] ** 0.5) for k, key in enumerate(box.names)
+    }
+    return ChipFit(
+        values=values, seen=seen, fitted=fitted, uncertainty=Uncertainty(names=box.names, covariance=covariance)
+    )
 
 
-def with_chip(state: LabState, values: Mapping[str, float]) -> LabState:
-    return design.idling_at(design.with_design(state, **values), state.bias_phi0)
+def with_chip(state: LabState, values: Values) -> LabState:
+    """The fitted chip as the design, and the fit's uncertainty as where calibrations start."""
+    assert isinstance(values.fit, ChipFit)
+    state = design.with_design(state, **values)
+    state = state.replace(drift=Drift.around(state.drift.design, values.fit.uncertainty))
+    return design.idling_at(state, state.bias_phi0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from labctl_calibration.bringup import EXPERIMENTS
-from labctl_calibration.bringup.experiment import Experiment, Plan
+from labctl_calibration.bringup.experiment import Experiment, Plan, Values
 from labctl_calibration.fits.result import Fit, Refused
 from labctl_calibration.learning import Context
 from labctl_calibration.state import LabState
@@ -63,11 +63,11 @@ def _play(
         programs = [p.replace(shots=max(1, round(share * p.shots))) for p in plan(now, context.device.limits)]
         shots, moved_ns = context.shots(now, programs), state.flux_delay_ns - now.flux_delay_ns
         found = experiment.fit(state, [program.with_flux_delayed(moved_ns) for program in programs], shots)
-        now = experiment.update(state, {name: estimate.value for name, estimate in found.values.items()})
+        now = experiment.update(state, Values(found))
     return now, found
 
 
-def _measure(context: Context, state: LabState, experiment: Experiment) -> tuple[LabState, Fit]:
+def measure(context: Context, state: LabState, experiment: Experiment, share: float = 1) -> tuple[LabState, Fit]:
     """What was given gets a cheap check first. What is refused gets a wider search, with more shots."""
     play: Callable[[Sequence[Plan], float], tuple[LabState, Fit]] = functools.partial(_play, context, state, experiment)
     if state.standings.get(experiment.name) == "given":
@@ -77,7 +77,7 @@ def _measure(context: Context, state: LabState, experiment: Experiment) -> tuple
         except Refused:
             pass
     try:
-        return play(experiment.rounds, 1)
+        return play(experiment.rounds, share)
     except Refused:
         pass
     try:
@@ -105,7 +105,7 @@ class Course:
     def _one(self, experiment: Experiment, context: Context, old: LabState) -> LabState:
         name = experiment.name
         context.say(f"Measuring {name.replace('_', ' ')}")
-        new, found = _measure(context, old, experiment)
+        new, found = measure(context, old, experiment)
         first_time, standings = old.standings.get(name) == "missing", old.standings | {name: "measured"}
         if not (first_time or experiment.optional or experiment.moved(old, new)):
             self.outcomes.append(Outcome(name, "confirmed", found))

@@ -39,9 +39,9 @@ def _plan(state: LabState, limits: Limits) -> list[Program]:
 def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
     chip, qubit = state.best_chip, programs[0].drives[0].qubit
     spreads = {"q1_ghz": 0.003, "q2_ghz": 0.003, "flux_offset_phi0": 0.01, "flux_gain": 0.06, "coupler_max_ghz": 0.1}
-    spreads |= {"g1_ghz": 0.006, "g2_ghz": 0.006, "g12_ghz": 0.003, "eta1_ghz": 0.001, "eta2_ghz": 0.001}
+    spreads |= {"g1_ghz": 0.006, "g2_ghz": 0.006, "g12_ghz": 0.003, "eta1_ghz": 0.0015, "eta2_ghz": 0.0015}
     spreads |= {"etac_ghz": 0.6 * abs(chip.etac_ghz), "filter_tau_ns": 0.5 * chip.filter_tau_ns}
-    spreads |= {"tail_amplitude": 0.08, "tail_tau_ns": 0.72 * chip.tail_tau_ns}
+    spreads |= {"tail_amplitude": 0.08, "tail_tau_ns": 20}
     found = chip_fit.fit_chip(state, programs, shots, spreads, (8, 16, 32))
     rows = np.arange(2 * len(_LENGTHS_NS)).reshape(-1, 2).T
     labels = {"x_label": "length (ns)", "y_label": "share read as level 1", "x": _LENGTHS_NS}
@@ -49,7 +49,7 @@ def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -
         Curve(title=f"Cryoscope, {axis}", **labels, y=found.seen[k, qubit - 1], fitted=found.fitted[k, qubit - 1])
         for axis, k in zip("XY", rows, strict=True)
     ]
-    return Fit(values=found.values, views=tuple(curves))
+    return found.replace(views=tuple(curves))
 
 
 def _setting(state: LabState) -> list[float]:

@@ -48,7 +48,8 @@ def with_design(state: LabState, **values: float) -> LabState:
         design = chip.updated({key: float(value) for key, value in values.items()})
     except ValueError as error:
         raise Refused(f"the fit gives a chip that cannot be: {error}") from None
-    return state.replace(drift=Drift.around(design), belief=None, calibration=None)
+    uncertainty = state.drift.uncertainty and state.drift.uncertainty.after(chip, design)
+    return state.replace(drift=Drift.around(design, uncertainty), belief=None, calibration=None)
 
 
 def with_qubits_at(state: LabState, frequencies_ghz: ArrayLike) -> LabState:

@@ -1,6 +1,6 @@
 """What every bring-up experiment is made of."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,7 +13,14 @@ from labctl_drivers.device import Limits, Shots
 from labctl_models.program import Program
 
 Plan: TypeAlias = Callable[[LabState, Limits], list[Program]]
-Values: TypeAlias = Mapping[str, float]
+
+
+class Values(dict[str, float]):
+    """A fit's values without their sigmas."""
+
+    def __init__(self, fit: Fit) -> None:
+        super().__init__({name: estimate.value for name, estimate in fit.values.items()})
+        self.fit = fit
 
 
 @dataclass(frozen=True)

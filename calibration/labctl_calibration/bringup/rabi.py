@@ -1,11 +1,11 @@
 """The π amplitudes, to a few per cent: one pulse of growing amplitude."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from labctl_calibration.bringup import sweeps
-from labctl_calibration.bringup.experiment import Experiment, Values
+from labctl_calibration.bringup.experiment import Experiment
 from labctl_calibration.fits.rabi import fit_rabi
 from labctl_calibration.fits.result import Fit
 from labctl_calibration.state import PULSE_NS, LabState
@@ -32,7 +32,7 @@ def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -
     )
 
 
-def with_pi_amplitudes(state: LabState, values: Values) -> LabState:
+def with_pi_amplitudes(state: LabState, values: Mapping[str, float]) -> LabState:
     """The drives with these amplitudes, and the model with the Rabi frequencies at which they make π pulses."""
     amplitudes, chip = np.array(sweeps.pair(values, "pi_amplitude")), state.best_chip
     lag = _LAG / (PULSE_NS * np.array([chip.eta1_ghz, chip.eta2_ghz])) ** 2

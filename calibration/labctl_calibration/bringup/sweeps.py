@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from labctl_calibration.bringup.experiment import Values
 from labctl_calibration.fits.least_squares import Array
 from labctl_calibration.fits.result import Fit, Refused
 from labctl_calibration.state import PULSE_NS, Drive, LabState
@@ -80,7 +79,7 @@ def for_each_qubit(fit: Callable[[int], Fit]) -> Fit:
     )
 
 
-def pair(values: Values, name: str) -> tuple[float, float]:
+def pair(values: Mapping[str, float], name: str) -> tuple[float, float]:
     return values[f"q1.{name}"], values[f"q2.{name}"]
 
 

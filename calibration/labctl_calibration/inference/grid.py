@@ -12,7 +12,7 @@ from scipy.stats import qmc
 
 from labctl_calibration.inference.likelihood import LANES, Floats, Likelihood
 from labctl_calibration.inference.peaks import Peak, climb
-from labctl_models.belief import Batch, Belief
+from labctl_models.belief import Anchor, Batch, Belief
 from labctl_models.bench import Bench
 from labctl_models.drift import Drift
 
@@ -27,9 +27,13 @@ class Contradiction(Exception):
 
 
 def from_prior(prior: Drift, rng: np.random.Generator, exact: bool = True) -> Belief:
-    points = 2 * qmc.Sobol(len(prior.names), rng=rng).random(_PRIOR_POINTS) - 1
-    weights = np.full(_PRIOR_POINTS, 1 / _PRIOR_POINTS)
-    return Belief(prior=prior, points=points, weights=weights, peaks=points[:0], exact=exact)
+    even, anchor = qmc.Sobol(len(prior.names), rng=rng).random(_PRIOR_POINTS), None
+    points, weights = 2 * even - 1, np.full(_PRIOR_POINTS, 1 / _PRIOR_POINTS)
+    if (covariance := prior.covariance()) is not None:
+        anchor = Anchor(mean=np.zeros(len(covariance)), precision=np.linalg.inv(covariance))
+        drawn = special.ndtri(even.clip(1e-12)) @ np.linalg.cholesky(covariance).T
+        points = drawn / np.maximum(1, np.abs(drawn).max(1, keepdims=True))
+    return Belief(prior=prior, points=points, weights=weights, peaks=points[:0], exact=exact, anchor=anchor)
 
 
 def effective_size(weights: Floats) -> float:
@@ -84,18 +88,21 @@ def _zoom(belief: Belief, likelihood: Likelihood, peaks: list[Peak], size: int, 
         grid.lay(weights @ points, 1.3 * blend, total // 2 - LANES // 2)
         grid.lay(points[weights.argmax()], blend, LANES // 2)
     changes = {"points": grid.points, "weights": weights, "peaks": [peak.point for peak in peaks]}
-    return belief.replace(evidence=tuple(likelihood.batches), **changes)
+    return belief.replace(evidence=tuple(likelihood.batches), curvature=peaks[0].precision, **changes)
 
 
-def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator) -> Belief:
-    """The belief after one more batch. Raises Contradiction where even the best chip misfits the shots."""
-    likelihood = Likelihood(belief.prior, bench, (*belief.evidence, batch), belief.exact)
-    scores = np.log(belief.weights + 1e-300) + replace(likelihood, batches=[batch]).log(belief.points)
+def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator, searching: bool = True) -> Belief:
+    """The belief after one more batch. Raises Contradiction where even the best chip misfits the shots.
+
+    Without `searching`, the batch is known to narrow the belief only a little, and no peak is sought in its tails.
+    """
+    likelihood = Likelihood(belief.prior, bench, (*belief.evidence, batch), belief.exact, belief.anchor)
+    scores = np.log(belief.weights + 1e-300) + replace(likelihood, batches=[batch], anchor=None).log(belief.points)
     size = belief.points.shape[1]
     promising = belief.points[np.argsort(-scores)[: 2 * LANES // (size + 1) - 1]]
     # Early batches narrow the belief so fast that a peak can hide in its tails, where the grid is thin.
     anywhere = belief.widened(belief.sample(_WILD_STARTS, rng), 2.5)[
-        : _WILD_STARTS * (len(belief.evidence) < _EARLY_BATCHES)
+        : _WILD_STARTS * (searching and len(belief.evidence) < _EARLY_BATCHES)
     ]
     peaks = climb(likelihood, np.concatenate([belief.peaks.reshape(-1, size)[:_CARRIED_PEAKS], promising, anywhere]))
     best = peaks[0]
@@ -109,5 +116,5 @@ def sharpen(belief: Belief, bench: Bench, rng: np.random.Generator) -> Belief:
     """The same belief on a grid that is fine enough to quote intervals from."""
     if effective_size(belief.weights) >= FINAL_SIZE:
         return belief
-    likelihood = Likelihood(belief.prior, bench, belief.evidence, belief.exact)
+    likelihood = Likelihood(belief.prior, bench, belief.evidence, belief.exact, belief.anchor)
     return _zoom(belief, likelihood, climb(likelihood, belief.peaks), FINAL_SIZE, rng)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl_models.belief import Batch
+from labctl_models.belief import Anchor, Batch
 from labctl_models.bench import OUTCOMES, Bench
 from labctl_models.drift import Drift
 from labctl_models.forward import level_chances
@@ -48,6 +48,7 @@ class Likelihood:
     bench: Bench
     batches: Sequence[Batch]
     exact: bool
+    anchor: Anchor | None = None
 
     @property
     def programs(self) -> list[Program]:
@@ -75,7 +76,9 @@ class Likelihood:
         return chances(self.prior, self.bench, points, self.programs)
 
     def log(self, points: Floats) -> Floats:
-        return np.asarray(np.sum(self.counts * np.log(self.chances(points)), axis=(1, 2)))
+        """With an anchor, this is the posterior's logarithm."""
+        before = self.anchor.log(points) if self.anchor else 0
+        return np.asarray(before + np.sum(self.counts * np.log(self.chances(points)), axis=(1, 2)))
 
     def explains(self, predicted: Floats, rng: np.random.Generator) -> bool:
         """Whether shots drawn from these chances could look like the real ones: all, and the last batch's alone.

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from labctl_calibration.inference.likelihood import Floats, Likelihood
+from labctl_models.belief import Anchor
 
 _NUDGE = 1e-6
 _MAX_STEPS = 15
@@ -14,7 +15,7 @@ _DEAD_NATS = 14.0
 
 
 class Peak(NamedTuple):
-    """`height` and `precision` include a unit Gaussian, which stands in for the walls of the prior's box."""
+    """`height` and `precision` include the anchor, or else a unit Gaussian, which stands for the box's walls."""
 
     point: Floats
     height: float
@@ -40,13 +41,14 @@ def _survey(likelihood: Likelihood, points: Floats) -> list[Peak]:
     size, counts = points.shape[1], likelihood.counts
     nudged = points[:, None] + _NUDGE * np.eye(size + 1, size, -1)
     found = likelihood.chances(nudged.reshape(-1, size)).reshape(len(points), size + 1, *counts.shape)
-    surveyed = []
+    surveyed, anchor = [], likelihood.anchor or Anchor(mean=np.zeros(size), precision=np.eye(size))
     for point, chances in zip(points, found, strict=True):
         here = chances[0]
         slopes = (chances[1:] - here).reshape(size, -1) / _NUDGE
         fisher = slopes * (counts.sum(-1, keepdims=True) / here).ravel() @ slopes.T
-        height = np.sum(counts * np.log(here)) - point @ point / 2
-        surveyed.append(Peak(point, height, slopes @ (counts / here).ravel() - point, fisher + np.eye(size), here))
+        height = np.sum(counts * np.log(here)) + anchor.log(point)
+        slope = slopes @ (counts / here).ravel() - anchor.precision @ (point - anchor.mean)
+        surveyed.append(Peak(point, height, slope, fisher + anchor.precision, here))
     return surveyed
 
 

@@ -1,12 +1,14 @@
 """A simulated fridge: the true chip behind its lines. The simulated device and the instrument twins both play on it."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
 from labctl_data.errors import JobFailed
+from labctl_drivers.backends.wander import TICK_S, Wander, Wandering
 from labctl_models.bench import OUTCOMES, Bench, Rabi
 from labctl_models.chip import TAU, Chip
 from labctl_models.feedline import Feedline
@@ -39,6 +41,8 @@ class Simulation(Record):
     feedline: Feedline = Feedline()
     flux_delay_ns: float = pydantic.Field(0.0, ge=-100, le=100)
     skew_rad: float = 0.0
+    wander: Wander | None = None
+    t1_logs: tuple[float, float] = (0.0, 0.0)
     reflection_amplitude: float = pydantic.Field(0.0, ge=-0.1, le=0.1)
     reflection_delay_ns: int = pydantic.Field(5, ge=1, le=50)
 
@@ -90,11 +94,17 @@ def _resolved(program: Program) -> Program:
     return program.replace(drives=tuple(pulse for part in parts for pulse in part))
 
 
+@dataclass
 class Fridge:
-    """`keep` is called with the simulation after each change, so that a later run can go on from it."""
+    """`keep` is called with the simulation after each change, so that a later run can go on from it.
 
-    def __init__(self, chip: Chip, simulation: Simulation, keep: Callable[[Simulation], None] = lambda _: None) -> None:
-        self.chip, self.simulation, self._keep = chip, simulation, keep
+    `log` is called with the clock and the chip of each tick by which a wandering fridge has moved.
+    """
+
+    chip: Chip
+    simulation: Simulation
+    keep: Callable[[Simulation], None] = lambda _: None
+    log: Callable[[list[tuple[float, Chip]]], None] = lambda _: None
 
     def _arriving(self, program: Program) -> Program:
         now = self.simulation
@@ -118,9 +128,19 @@ class Fridge:
             raise JobFailed("the simulated chip's flux curve is too steep for this pulse to be simulated")
         outcomes = [rng.choice(OUTCOMES, p.shots, p=row / row.sum()) for p, row in zip(programs, chances, strict=True)]
         self.simulation = now.replace(batches=now.batches + 1)
-        self._keep(self.simulation)
+        self.keep(self.simulation)
         return outcomes, rng
 
     def wait(self, seconds: float) -> None:
-        self.simulation = self.simulation.replace(clock_s=self.simulation.clock_s + max(seconds, 0.0))
-        self._keep(self.simulation)
+        old = self.simulation
+        self.simulation = old.replace(clock_s=old.clock_s + max(seconds, 0.0))
+        ticks = range(int(old.clock_s // TICK_S) + 1, int(self.simulation.clock_s // TICK_S) + 1)
+        if old.wander and ticks:
+            now, path = Wandering(self.chip, old.rabi_ghz, old.feedline, old.t1_logs), []
+            for tick in ticks:
+                now = old.wander.after_tick(now, old.seed, tick)
+                path.append((float(tick * TICK_S), now.chip))
+            self.chip = now.chip
+            self.simulation = self.simulation.replace(rabi_ghz=now.rabi_ghz, feedline=now.feedline, t1_logs=now.t1_logs)
+            self.log(path)
+        self.keep(self.simulation)

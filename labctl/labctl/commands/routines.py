@@ -124,6 +124,30 @@ def verify(
 
 
 @app.command()
+def track(
+    hours: Annotated[float | None, Option(help="How long to keep the gate on target.")] = None,
+    target: Annotated[
+        float | None, Option(metavar="ERROR", help="By default the last, or 1.3 times the error.")
+    ] = None,
+    once: Annotated[bool, Option("--once", help="Check once, and exit 1 if the gate is left off target.")] = False,
+    gate: LastGate = None,
+    dry_run: DryRun = False,
+    lab: LabDir = DEFAULT_LAB,
+    as_json: Json = False,
+) -> None:
+    """Keep a gate on target while the chip drifts."""
+    if hours is None and not (once or dry_run):
+        raise labctl.BadInput("track needs --hours H, or --once")
+    if dry_run:
+        return emit(labctl.Lab(lab).dry_run(labctl.Lab.track, 0, target, unchecked(gate)), as_json)
+    emit(tracked := labctl.Lab(lab).track(0 if once else hours or 0, target, unchecked(gate)), as_json)
+    if once and not tracked.on_target:
+        print(f"labctl: the gate's error is {tracked.error:.3g}, above the target; {tracked.reason}", file=sys.stderr)
+        raise typer.Exit(1)
+    return None
+
+
+@app.command()
 def run(
     circuit: Path, shots: int = 1000, dry_run: DryRun = False, lab: LabDir = DEFAULT_LAB, as_json: Json = False
 ) -> None:

@@ -19,6 +19,7 @@ app = typer.Typer()
 
 NewDrift = Annotated[str | None, Option(help="How far the chip may be from design: none, seen, hidden, rough or new.")]
 Calibration = Annotated[Path | None, Option(metavar="FILE", help="Readout, pulses and filter that you have.")]
+Wander = Annotated[bool, Option("--wander", help="Let the simulated chip drift in time.")]
 Seed = Annotated[int | None, Option(help="Fixes the simulated chip and its shots.")]
 Budget = Annotated[int | None, Option(metavar="SHOTS", help="The most shots that the lab may spend.")]
 
@@ -34,6 +35,7 @@ def init(
     truth: TruthFile = None,
     seed: Seed = None,
     budget: Budget = None,
+    wander: Wander = False,
     as_json: Json = False,
 ) -> None:
     """Create a lab. The drift is by default hidden, or rough on instruments."""
@@ -46,7 +48,7 @@ def init(
         "seed": seed,
         "budget": budget,
     }
-    emit(labctl.Lab.init(folder, unchecked(device), **unchecked(options)).status(), as_json)
+    emit(labctl.Lab.init(folder, unchecked(device), wander=wander, **unchecked(options)).status(), as_json)
 
 
 @app.command()
@@ -60,6 +62,7 @@ def twin(
     truth: TruthFile = None,
     seed: Seed = None,
     budget: Budget = None,
+    wander: Wander = False,
     as_json: Json = False,
 ) -> None:
     """Create a lab wired to simulated instruments, and serve them on loopback until stopped."""
@@ -67,7 +70,7 @@ def twin(
 
     options = {"calibration": calibration, "chip": chip, "drift": drift, "truth": truth, "seed": seed, "budget": budget}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    serving = twinning.twin(unchecked(rack), lab, unchecked(device), **unchecked(options))
+    serving = twinning.twin(unchecked(rack), lab, unchecked(device), wander=wander, **unchecked(options))
     with serving, contextlib.suppress(KeyboardInterrupt):
         line = f"The {rack} twin is ready for the lab in {lab}. Stop it with Ctrl-C."
         print(json.dumps({"rack": rack, "lab": str(lab), "ready": True}) if as_json else line, flush=True)

@@ -1,0 +1,41 @@
+"""How fast the chip drifts, learnt from how far each check had to move the belief."""
+
+from typing import Self
+
+import numpy as np
+
+from labctl_calibration.inference.ageing import drifting_axes, moments
+from labctl_calibration.inference.likelihood import Floats
+from labctl_models.belief import Belief
+from labctl_models.records import Record
+
+Four = tuple[float, float, float, float]
+_FIRST_GUESS = (1e-4, 1e-4, 3e-4, 1e-3)
+_RANGE = 30
+_MEMORY = 0.99
+"""What a check leaves of the weight of those before it."""
+
+
+class Rates(Record):
+    """`walks` are how far each of `ageing.DRIFTING` moves in a root hour. Until there are data, they are guesses."""
+
+    walks: Four = _FIRST_GUESS
+    information: Four = (0.5, 0.5, 0.5, 0.5)
+    jumps: float = 1.0
+    hours: float = 6.0
+
+    def variances(self, hours: float) -> Floats:
+        return np.square(self.walks) * hours
+
+    def learnt(self, before: Belief, after: Belief, hours: float) -> Self:
+        """One step of Fisher scoring on the variances' logarithms. `before` is the belief as aged by these hours."""
+        (start, wide), (end, narrow) = moments(before), moments(after)
+        reach = np.sqrt(self.variances(hours))[:, None] * drifting_axes(before.prior) @ np.linalg.inv(wide)
+        steps, expected = reach @ (end - start), np.diag(reach @ (wide - narrow) @ reach.T)
+        information = _MEMORY * np.array(self.information) + expected**2 / 2 + 0.005
+        walks = self.walks * np.exp(np.clip((steps**2 - expected) / 2 / information, -1, 1) / 2)
+        walks = np.clip(walks, np.divide(_FIRST_GUESS, _RANGE), np.multiply(_FIRST_GUESS, _RANGE))
+        return self.replace(walks=tuple(walks), information=tuple(information), hours=self.hours + hours)
+
+    def after_a_jump(self, hours: float) -> Self:
+        return self.replace(jumps=self.jumps + 1, hours=self.hours + hours)

@@ -1,0 +1,1 @@
+"""track: keep a gate on target while the chip drifts."""

@@ -1,0 +1,70 @@
+"""What the belief says of a gate now, and the corrections that need no shots: its Z angles, the bias, its waveform."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from labctl_calibration import gate_check
+from labctl_calibration.inference.ageing import drifting_axes
+from labctl_calibration.learning import Context, retuned
+from labctl_calibration.state import LabState
+from labctl_models.fidelity import GateName
+from labctl_models.forward import repeated
+from labctl_models.gate import Gate
+from labctl_models.scoring import errors, responses
+from labctl_policies.grape import Grape
+
+_BIAS_STEPS_PHI0 = np.outer([-1, 1], np.geomspace(3e-5, 8e-3, 16)).ravel()
+
+
+class Outlook(NamedTuple):
+    """Total `error` as the mean over the belief, and what it is made of on the belief's mean chip.
+
+    `ignorance` is the part that the belief's width causes, and `growth` what an hour of drift would add.
+    """
+
+    error: float
+    decoherence: float
+    free_z: float
+    ignorance: float
+    growth: float
+
+
+def outlook(state: LabState, gate: Gate) -> Outlook:
+    belief = state.known
+    moves = np.array(state.watch.rates.walks)[:, None] * drifting_axes(belief.prior)
+    points = np.vstack([belief.mean(), belief.mean() + moves, belief.mean() - moves, belief.points])
+    found = errors(gate, responses(gate, belief.prior.chips(points)))
+    centre, drifted, spread = np.split(found.total, [1, 1 + 2 * len(moves)])
+    error = float(belief.weights @ spread)
+    growth = float(np.sum(drifted - centre) / 2)
+    return Outlook(error, float(centre[0] - found.coherent[0]), float(found.free_z[0]), error - centre[0], growth)
+
+
+def rephased(state: LabState, name: GateName) -> LabState:
+    """The gate in the qubits' present frame, with new Z angles."""
+    old, frame_ghz = state.gate(name), tuple(drive.frequency_ghz for drive in state.drives)
+    new = gate_check.finished(state, old.gate.replace(frame_ghz=frame_ghz, bias_phi0=state.bias_phi0), old.made_by)
+    return state.replace(gates=state.gates | {name: new.replace(stale=old.stale)})
+
+
+def rebiased(state: LabState, name: GateName, limit_phi0: float) -> LabState:
+    """The bias at which the waveform works best. It undoes a drift of the flux offset, and most of the gain's."""
+    chips = repeated(state.known.mean_chip(), len(_BIAS_STEPS_PHI0))
+    gate = state.gate(name).gate
+    free_z = errors(gate, responses(gate, chips.biased(_BIAS_STEPS_PHI0))).free_z
+    near = np.argsort(np.abs(_BIAS_STEPS_PHI0 - _BIAS_STEPS_PHI0[free_z.argmin()]))[:3]
+    curvature, slope, _ = np.polyfit(_BIAS_STEPS_PHI0[near], free_z[near], 2)
+    step = np.clip(-slope / (2 * abs(curvature)), _BIAS_STEPS_PHI0[near].min(), _BIAS_STEPS_PHI0[near].max())
+    state = retuned(state.replace(bias_phi0=np.clip(gate.bias_phi0 + step, -limit_phi0, limit_phi0)))
+    for each in state.gates:  # all gates share the bias
+        state = rephased(state, each)
+    return state
+
+
+def reshaped(context: Context, state: LabState, name: GateName) -> Gate:
+    """The waveform after a short GRAPE from where it is."""
+    old = state.gate(name).gate
+    grape = Grape(state.known.mean_chip().biased(state.bias_phi0), old.predistortion, name, 1.0, context.rng)
+    pulse = grape.polish(np.array(old.flux_phi0), grape.sample(state.known, state.bias_phi0), 40)
+    return gate_check.draft(state, name, pulse.flux_phi0, old.predistortion)

@@ -1,0 +1,89 @@
+"""A few shots in each check that watch the readout, the π pulses and T1, and the repairs that they call for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from labctl_calibration.bringup import EXPERIMENTS, course, sweeps
+from labctl_calibration.inference.likelihood import Floats
+from labctl_calibration.learning import Context
+from labctl_calibration.state import PULSE_NS, LabState, Tally
+from labctl_drivers.device import Shots
+from labctl_models.program import Program
+
+_SHOTS, _PI_PULSES = 12, 12
+_MEMORY, _SIGMAS = 0.95, 3.8
+_TOLERANCES = {"discrimination": 0.12, "amplitude": 0.25, "t1": 0.2}
+"""The deviations that matter, in sigmas of one shot: 0.12 of a cloud, 0.6 % of a π pulse, and about a third of T1."""
+
+_SHARES = {"discrimination": 0.3, "amplitude": 0.5, "t1": 1.0}
+REASONS = {
+    "discrimination": "the IQ clouds had moved",
+    "amplitude": "the π pulses had drifted",
+    "t1": "T1 had changed",
+}
+
+
+def _t1s_us(state: LabState) -> Floats:
+    chip = state.best_chip
+    return np.array([chip.t1_q1_us, chip.t1_q2_us])
+
+
+def programs(state: LabState, longest_ns: int) -> list[Program]:
+    """A train of π pulses that should end on the equator, and a wait of about T1."""
+    train = (d.pulse(k * PULSE_NS, np.pi if k else np.pi / 2) for d in state.drives for k in range(_PI_PULSES + 1))
+    wait_ns = min(int(1000 * _t1s_us(state).min()), longest_ns - state.readout.end_ns - PULSE_NS)
+    return [sweeps.program(state, _SHOTS, train), sweeps.program(state, _SHOTS, sweeps.flipped(state), wait_ns=wait_ns)]
+
+
+def _cloud_deviations(state: LabState, points: Shots) -> tuple[Floats, Floats]:
+    """For each qubit: how far the shots lie from the centres of levels 0 and 1, and how widely they scatter."""
+    sums, counts = [], []
+    for clouds, column in zip(state.bench.clouds, points.T, strict=True):
+        misses = (column - clouds.centres()[levels := clouds.classify(column)]) / clouds.sigma_v
+        for chosen in (misses[levels == 0], misses[levels == 1]):
+            sums += [chosen.real.sum(), chosen.imag.sum()]
+            counts += [len(chosen)] * 2
+        sums, counts = [*sums, np.sum(np.abs(misses) ** 2 / 2 - 0.96)], [*counts, len(misses)]  # the tails are cut off
+    return np.array(sums), np.array(counts, float)
+
+
+def tallied(state: LabState, played: Sequence[Program], shots: Sequence[Shots]) -> dict[str, Tally]:
+    """The lab's tallies with one more check, whose last programs are the sentinels'."""
+    train, waited = sweeps.excited(state, shots[-2:])
+    left = np.exp(-played[-1].readout.start_ns / 1000 / _t1s_us(state))
+    found = {
+        "discrimination": _cloud_deviations(state, np.concatenate(shots)),
+        "amplitude": (_SHOTS * (train - 0.5) / 0.53, np.full(2, _SHOTS)),
+        "t1": (_SHOTS * (waited - left) / np.sqrt(left * (1 - left) + 0.03), np.full(2, _SHOTS)),
+    }
+    tallies = {}
+    for name, (sums, counts) in found.items():
+        if (old := state.watch.tallies.get(name)) is not None:
+            sums, counts = sums + _MEMORY * np.array(old.sums), counts + _MEMORY * np.array(old.counts)
+        tallies[name] = Tally(sums=tuple(sums), counts=tuple(counts))
+    return tallies
+
+
+def alarm(state: LabState) -> str | None:
+    """The first experiment whose tally is off by more than its noise and its tolerance. Each relies on those before."""
+    for name, tally in state.watch.tallies.items():
+        sums, counts = np.abs(tally.sums), np.array(tally.counts)
+        if np.any(sums > np.maximum(_SIGMAS * np.sqrt(counts), _TOLERANCES[name] * counts)):
+            return name
+    return None
+
+
+def repaired(name: str, context: Context, state: LabState) -> LabState:
+    """Run that experiment. The belief has no evidence left that rests on the old values, and stands."""
+    new, found = course.measure(context, state, EXPERIMENTS[name], _SHARES[name])
+    if name == "t1":
+        prior, believed_us = state.known.prior, _t1s_us(state)
+        for qubit, old_us in zip(("q1", "q2"), believed_us, strict=True):
+            if abs((t1 := found.values[f"{qubit}.t1_us"]).value - old_us) > 2 * t1.sigma:
+                changed = prior.design.with_t1(qubit, getattr(prior.design, f"t1_{qubit}_us") * t1.value / old_us)
+                prior = prior.replace(design=prior.design.replace(**changed))
+        new = state.replace(belief=state.known.replace(prior=prior))
+    stale = list(_TOLERANCES)[list(_TOLERANCES).index(name) :] if name == "discrimination" else [name]
+    tallies = {other: tally for other, tally in state.watch.tallies.items() if other not in stale}
+    return new.replace(watch=state.watch.replace(tallies=tallies))

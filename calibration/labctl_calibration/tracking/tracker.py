@@ -1,0 +1,191 @@
+"""One check of a gate: age the belief, test it, and climb from Z angles to knobs to a full tune as far as pays."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from labctl_calibration import calibrate, gate_check
+from labctl_calibration.inference import grid
+from labctl_calibration.inference.ageing import aged
+from labctl_calibration.learning import Context, retuned
+from labctl_calibration.state import LabState
+from labctl_calibration.tracking import corrections, probing, sentinels
+from labctl_calibration.tracking.corrections import Outlook, outlook
+from labctl_calibration.tune import Step
+from labctl_models.belief import Batch
+from labctl_models.fidelity import GateName
+from labctl_models.program import Program
+
+Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "tune"]
+
+_SHORTEST_S, _LONGEST_S = 120.0, 3600.0
+_HEADROOM = 4.5
+"""The drift's mean cost until the next check may be this part of the room below the target. About 1 % then pass it."""
+
+_JUMP_SHARE = 0.02
+"""The share of the time that may pass between a jump and the check that finds it."""
+
+_WORTH, _WAVEFORM_WORTH = 0.12, 0.3
+"""The share of the room between the best error and the target that a correction must win."""
+
+_JUMP_ODDS, _PLAN_CHECKS, _RETUNE_FACTOR = 20, 50, 1.3
+
+
+class Verdict(NamedTuple):
+    """`found_error` is the gate's error as the check found it, and `error` as it left it."""
+
+    action: Action
+    reason: str
+    found_error: float
+    error: float
+    within_reach: bool
+    next_check_s: float
+
+
+class _Lost(Exception):
+    """The chip is nowhere near the belief."""
+
+
+@dataclass
+class Tracker:
+    """All that must outlast a restart is in the lab's state. `retune` runs a full tune."""
+
+    gate: GateName
+    target: float
+    _plans: dict[tuple[float, ...], list[list[Program]]] = field(default_factory=dict)
+    _notes: list[str] = field(default_factory=list)
+    _alarm: str | None = None
+
+    def check(self, step: Step, retune: Callable[[LabState], LabState], state: LabState) -> Verdict:
+        self._notes, stored = [], state.gates.get(self.gate)
+        if state.belief is None or stored is None or stored.stale:
+            return self._tuned(step, retune, state, "the lab had no current gate")
+        try:
+            for repairs_left in (3, 2, 1, 0):
+                state = step("track", functools.partial(self._look, repairs_left > 0), state)
+                if self._alarm is None:
+                    break
+                self._notes.append(sentinels.REASONS[self._alarm])
+                state = step(self._alarm, functools.partial(sentinels.repaired, self._alarm), state)
+            verdicts: list[Verdict] = []
+            state = step("track", functools.partial(self._correct, verdicts), state)
+        except _Lost:
+            return self._tuned(step, retune, state.replace(belief=None).with_stale_gates(), "the chip had jumped far")
+        (verdict,) = verdicts
+        tried = state.watch.retuned_to
+        if verdict.error > self.target and verdict.within_reach and verdict.error > _RETUNE_FACTOR * tried:
+            return self._tuned(step, retune, state, "no knob brought the gate on target", verdict.found_error)
+        return verdict
+
+    def _programs(self, context: Context, state: LabState) -> list[Program]:
+        """Choosing probes takes longer than all the rest of a check, so a choice serves many."""
+        gate = state.gate(self.gate).gate
+        if not self._plans.get(gate.flux_phi0):
+            self._plans = {gate.flux_phi0: [probing.plan(context, state, gate)] * _PLAN_CHECKS}
+        return probing.refreshed(self._plans[gate.flux_phi0].pop(), state)
+
+    def _anchored(self, context: Context, state: LabState) -> LabState:
+        """From a fresh calibration. An inexact model's error is the benchmark's, and only its changes count."""
+        state, stored = state.replace(belief=aged(state.known, [1e-18] * 4, context.rng)), state.gate(self.gate)
+        gap = 0 if state.known.exact else stored.predicted_error - outlook(state, stored.gate).error
+        return state.replace(watch=state.watch.replace(model_gap=gap, free_z=None))
+
+    def _look(self, may_repair: bool, context: Context, state: LabState) -> LabState:
+        context.say("Checking the gate")
+        programs, rates, now_s = self._programs(context, state), state.watch.rates, context.device.now()
+        if not state.known.is_aged:
+            state = self._anchored(context, state)
+        hours = max(now_s - state.known.time_s, _SHORTEST_S) / 3600
+        state = state.replace(belief=aged(state.known, rates.variances(hours), context.rng).replace(time_s=now_s))
+        played = programs + sentinels.programs(state, context.device.limits.program_ns)
+        shots = context.shots(state, played)
+        state = state.replace(watch=state.watch.replace(tallies=sentinels.tallied(state, played, shots)))
+        self._alarm = sentinels.alarm(state) if may_repair else None
+        if self._alarm:
+            return state
+        batch = Batch(programs=tuple(programs), counts=[state.bench.counts(one) for one in shots[: len(programs)]])
+        with contextlib.suppress(grid.Contradiction):
+            if calibrate.odds_of_a_jump(state, batch, context.rng) < _JUMP_ODDS:
+                belief = grid.update(state.known, batch, state.bench, context.rng, searching=False)
+                watch = state.watch.replace(rates=rates.learnt(state.known, belief, hours))
+                return retuned(state.replace(belief=belief, watch=watch))
+        self._notes.append("the chip had jumped")
+        state = state.replace(watch=state.watch.replace(rates=rates.after_a_jump(hours)))
+        for width in (1, 4):
+            wide = retuned(state.replace(belief=aged(state.known, (width * probing.JUMP_SIGMAS) ** 2, context.rng)))
+            with contextlib.suppress(grid.Contradiction):
+                return probing.found_again(context, wide, state.gate(self.gate).gate)
+        raise _Lost
+
+    def _outlook(self, state: LabState) -> Outlook:
+        found = outlook(state, state.gate(self.gate).gate)
+        return found._replace(error=found.error + state.watch.model_gap)
+
+    def _room(self, state: LabState, now: Outlook) -> float:
+        """Between the least error that the waveform has had and the target. Out of reach, a fifth of that error."""
+        best = now.decoherence + min(now.free_z, state.watch.free_z or now.free_z) + state.watch.model_gap
+        return self.target - best if self.target > 1.05 * best else best / 5
+
+    def _correct(self, verdicts: list[Verdict], context: Context, state: LabState) -> LabState:
+        found = now = self._outlook(state)
+        action: Action = "none"
+        room, name = self._room(state, found), self.gate
+        worth = max(_WORTH * room, 2 * found.ignorance) if found.error < self.target else _WORTH * room / 4
+        steps: dict[Action, Callable[[], LabState]] = {
+            "z phases": lambda: corrections.rephased(state, name),
+            "bias": lambda: corrections.rebiased(state, name, context.device.limits.bias_phi0),
+        }
+        floor = found.decoherence + state.watch.model_gap
+        for kind, corrected in steps.items():
+            if now.error - floor > worth:
+                other = self._outlook(new := corrected())
+                if other.error < min(found.error - worth, now.error - worth / 3):
+                    state, now, action = new, other, kind
+        least = min(now.free_z, state.watch.free_z or now.free_z)
+        first_miss = state.watch.free_z is None and floor < self.target < now.error
+        if first_miss or now.free_z - least > _WAVEFORM_WORTH * room:
+            with contextlib.suppress(grid.Contradiction):
+                gate = corrections.reshaped(context, state, name)
+                state = probing.found_again(context, state, gate, least_batches=1)
+                new = state.replace(gates=state.gates | {name: gate_check.finished(state, gate, "track")})
+                if (other := self._outlook(new)).error < (now := self._outlook(state)).error:
+                    state, now, action = new, other, "waveform"
+            least = now.free_z
+        state = state.replace(watch=state.watch.replace(free_z=least))
+        verdicts.append(self._verdict(state, action, found.error, now))
+        return state.replace(gates=state.gates | {name: state.gate(name).replace(predicted_error=now.error)})
+
+    def _verdict(self, state: LabState, action: Action, found_error: float, now: Outlook) -> Verdict:
+        within_reach = now.error <= self.target or now.decoherence + state.watch.model_gap < 0.95 * self.target
+        if not within_reach:
+            self._notes.append(f"the target is out of reach: decoherence alone gives {now.decoherence:.2e}")
+        elif action == "none":
+            self._notes.append("no correction would pay")
+        elif not self._notes:
+            self._notes.append("the chip had drifted")
+        room, rates = self._room(state, now), state.watch.rates
+        spare = np.clip(self.target - now.error, room / 3, room) if within_reach else room
+        hours = min(spare / _HEADROOM / max(now.growth, 1e-12), 2 * _JUMP_SHARE * rates.hours / rates.jumps)
+        next_s = float(np.clip(3600 * hours, _SHORTEST_S, _LONGEST_S))
+        return Verdict(action, "; ".join(self._notes), found_error, now.error, within_reach, next_s)
+
+    def _tuned(
+        self, step: Step, retune: Callable[[LabState], LabState], state: LabState, reason: str, found_error: float = 1.0
+    ) -> Verdict:
+        """A tune that misses the target is not tried again until the gate is clearly worse than it left it."""
+        state, verdicts = retune(state), list[Verdict]()
+        error = state.gate(self.gate).predicted_error
+        watch = state.watch.replace(retuned_to=error * (error > self.target), free_z=None, tallies={})
+        self._notes.append(reason)
+
+        def settle(context: Context, state: LabState) -> LabState:
+            state = self._anchored(context, state.replace(watch=watch))
+            verdicts.append(self._verdict(state, "tune", found_error, self._outlook(state)._replace(error=error)))
+            return state
+
+        step("track", settle, state)
+        return verdicts[0]
