@@ -230,6 +230,13 @@ def test_check_names_the_modules_and_a_slot_that_does_not_fit(twin, rack):
         rack(twin.station(), ("slot: 6", "slot: 7")).check()
 
 
+def test_an_offset_on_the_flux_output_must_be_a_bias_of_the_wiring(twin, rack):
+    with driver(twin) as cluster:
+        cluster.module2.out0_offset(0.2)
+    with pytest.raises(BadInput, match=r"out0_offset adds 0\.2 V"):
+        rack(twin.station(), ("out0_offset", "out1_offset")).check()
+
+
 @pytest.mark.parametrize("arguments", [{}, {"identifier": "cluster-mm"}, {"identifier": "pnp://00012"}])
 def test_an_identifier_that_would_start_a_broadcast_is_refused(arguments):
     with pytest.raises(BadInput, match="ip://"):

@@ -1,7 +1,6 @@
 """The Qblox Cluster as a rack."""
 
 import contextlib
-import itertools
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -104,8 +103,19 @@ class QbloxRack(Rack[QbloxWiring, Piece, Upload]):
                     needed = f"{seat.name} needs a {seat.module} in slot {seat.slot}"
                     raise BadInput(f"{needed}, and {self.wiring.cluster} has {found}")
             _check_system(cluster)
+            self._check_offset(instruments)
             firmware = cluster.IDN.get()["firmware"]["application"]["version"]
             return {self.wiring.cluster: f"{found}; firmware {firmware}; {cluster.reference_source.get()} reference"}
+
+    def _check_offset(self, instruments: Instruments) -> None:
+        """An offset that is no bias of the wiring would add to the flux unseen, and never be ramped down."""
+        offset, biases = instruments[self.wiring.flux_offset], (instruments[b.parameter] for b in self.wiring.biases)
+        if (
+            not any(getattr(bias, "root_source", bias) is offset for bias in biases)
+            and abs(volts := offset.get()) > 1e-3
+        ):
+            mend = "set it to zero, or list it under static_biases"
+            raise BadInput(f"{self.wiring.flux_offset} adds {volts:.4g} V to the flux line; {mend}")
 
     def play(self, instruments: Instruments, upload: Upload, timeout_s: float) -> list[Shots]:
         with self._cluster(instruments) as cluster:
@@ -171,7 +181,7 @@ def _finished(seat: Seat, sequencer: Any) -> bool:
 def _await(sequencers: Mapping[Seat, Any], timeout_s: float) -> None:
     """The driver's own waits count in minutes."""
     started_s, busy = time.monotonic(), list(sequencers.items())
-    while busy := list(itertools.filterfalse(lambda one: _finished(*one), busy)):
+    while busy := [one for one in busy if not _finished(*one)]:
         if (waited_s := time.monotonic() - started_s) > timeout_s:
             raise TimeoutError(f"timed out: the {busy[0][0].name} sequencer had not finished after {timeout_s:.3g} s")
         time.sleep(min(0.002 + waited_s / 20, 0.1))

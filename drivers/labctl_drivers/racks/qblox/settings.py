@@ -45,15 +45,17 @@ def _microwaves(cluster: Any, wiring: QbloxWiring) -> Iterator[tuple[Any, Seat, 
 def silence(cluster: Any, wiring: QbloxWiring) -> None:
     """A stopped sequencer keeps its markers and offsets, so all are overridden and taken off the wired outputs."""
     cluster.clear_error_queue()
-    cluster.stop_sequencer()
-    for module, seat, _, _ in _microwaves(cluster, wiring):
-        if not wiring.keep_lo_on:
-            module.parameters[f"{_lo(seat)}_en"].set(False)
-        for sequencer in _sequencers(module):
-            _set(sequencer, marker_ovr_value=0, marker_ovr_en=True)
-    for seat in wiring.seats:
-        for sequencer in _sequencers(module_of(cluster, seat)):
-            _set(sequencer, **{f"connect_out{seat.output}": "off"})
+    try:
+        for module, seat, _, _ in _microwaves(cluster, wiring):
+            if not wiring.keep_lo_on:
+                module.parameters[f"{_lo(seat)}_en"].set(False)
+            for sequencer in _sequencers(module):
+                _set(sequencer, marker_ovr_value=0, marker_ovr_en=True)
+        for seat in wiring.seats:
+            for sequencer in _sequencers(module_of(cluster, seat)):
+                _set(sequencer, **{f"connect_out{seat.output}": "off"})
+    finally:
+        cluster.stop_sequencer()  # last, since it raises whatever errors the Cluster has queued
     cluster.check_error_queue()
 
 

@@ -57,13 +57,18 @@ class QbloxWiring(Wiring):
         return self.drive_1, self.drive_2
 
     @property
+    def flux_offset(self) -> str:
+        """The address of the flux output's own DC offset."""
+        return f"{self.cluster}.module{self.flux.slot}.out{self.flux.output}_offset"
+
+    @property
     def seats(self) -> list[Seat]:
         """The two drives, the flux, and the two readout tones."""
         drives = enumerate(self.drives, 1)
         return [
             *(Seat(f"drive_{n}", "QCM-RF", d.slot, d.output, d.output, 1 << d.output) for n, d in drives),
             Seat("flux", "QCM", self.flux.slot, self.flux.output, self.flux.output, 0),
-            *(Seat(f"readout_{n + 1}", "QRM-RF", self.readout.slot, n, 0, 0b10) for n in range(2)),
+            *(Seat(f"readout_{n + 1}", "QRM-RF", self.readout.slot, n, 0, 0b11) for n in range(2)),
         ]
 
     @pydantic.model_validator(mode="after")
@@ -74,10 +79,7 @@ class QbloxWiring(Wiring):
             raise ValueError(
                 "the drives, the flux and the readout need different modules, and two of them share a slot"
             )
-        flux = self.flux
-        offset = f"{self.cluster}.module{flux.slot}.out{flux.output}_offset"
-        if flux.bias.parameter == offset and flux.limit_v + flux.bias.limit_v > QCM_FULL_SCALE_V:
-            raise ValueError(f"flux.limit_v and flux.bias.limit_v add up to more than the QCM's {QCM_FULL_SCALE_V} V")
-        if any(bias.parameter == offset for bias in self.static_biases):
-            raise ValueError(f"{offset} is on the flux line, and cannot be a static bias")
+        for bias in self.biases:
+            if bias.parameter == self.flux_offset and self.flux.limit_v + bias.limit_v > QCM_FULL_SCALE_V:
+                raise ValueError(f"flux.limit_v and its bias's limit_v add up to more than {QCM_FULL_SCALE_V} V")
         return self
