@@ -29,7 +29,7 @@ wiring:
   rack: qblox
   cluster: cluster
   shot_period_us: 300
-  timeout_s: 120
+  timeout_s: 600
   keep_lo_on: false
   drive_1: {{slot: {drive_slot}, output: 0, {drive}}}
   drive_2: {{slot: {drive_slot}, output: 1, {drive}}}
