@@ -110,10 +110,8 @@ class QbloxRack(Rack[QbloxWiring, Piece, Upload]):
     def _check_offset(self, instruments: Instruments) -> None:
         """An offset that is no bias of the wiring would add to the flux unseen, and never be ramped down."""
         offset, biases = instruments[self.wiring.flux_offset], (instruments[b.parameter] for b in self.wiring.biases)
-        if (
-            not any(getattr(bias, "root_source", bias) is offset for bias in biases)
-            and abs(volts := offset.get()) > 1e-3
-        ):
+        wired = any(getattr(bias, "root_source", bias) is offset for bias in biases)
+        if not wired and abs(volts := offset.get()) > 1e-3:
             mend = "set it to zero, or list it under static_biases"
             raise BadInput(f"{self.wiring.flux_offset} adds {volts:.4g} V to the flux line; {mend}")
 
