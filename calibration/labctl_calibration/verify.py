@@ -180,7 +180,7 @@ def _curve(title: str, depths: Sequence[_Depth]) -> Curve:
     factor, fine = _decay(depths, _ANYTHING)[0], np.linspace(0, cycles.max(), 100)
     height = (arrived - 1 / 4) @ factor**cycles / np.sum(factor ** (2 * cycles))
     fitted, smooth = (1 / 4 + height * factor**at for at in (cycles, fine))
-    labels = {"title": title, "x_label": "cycles", "y_label": "share of a circuit's shots that arrive"}
+    labels = {"title": title, "x_label": "cycles", "y_label": "share that arrives, corrected for readout"}
     return Curve(**labels, x=cycles, y=arrived, fitted=fitted, smooth=np.c_[fine, smooth])
 
 
@@ -196,7 +196,11 @@ def analyse(state: LabState, batch: Batch) -> Fit:
         return Fit(values=values, views=(with_gate,), notes=("This small batch only finds the useful depth.",))
     leaked = np.concatenate([depth.seen[0][:, _LEAKED].sum(1) for depth in cycles])
     leakage = Curve(
-        title="Leakage with the gate", x_label="cycles", y_label="share in level 2", x=with_gate.x, y=leaked
+        title="Leakage with the gate",
+        x_label="cycles",
+        y_label="share in level 2, corrected for readout",
+        x=with_gate.x,
+        y=leaked,
     )
     values = dict(zip(("error", "leakage"), map(_estimate, _errors(cycles, layers)), strict=True))
     return Fit(values=values, views=(with_gate, _curve("Layers alone", layers), leakage))

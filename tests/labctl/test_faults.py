@@ -112,8 +112,8 @@ def test_an_interrupted_run_stores_each_finished_batch_once(tmp_path, monkeypatc
     with pytest.raises(KeyboardInterrupt):
         lab.calibrate()
     charged = lab.ledger()
-    (circuit := tmp_path / "x.qasm").write_text("qubit[2] q; x q[0];")
-    lab.run(circuit, shots=70)
+    with lab.device() as device:
+        device.run([Program(readout=ReadoutPulse(start_ns=0), shots=70)])
     folder, account = lab.path / "shots", lab.ledger()
     assert sorted(folder.iterdir()) == [shots.store(folder, 1), shots.store(folder, 3)]
     first, third = (sum(map(len, shots.load(folder, number)[0])) for number in (1, 3))

@@ -13,6 +13,7 @@ import pytest
 from labctl import BadInput, JobFailed, Lab, charts, display, report
 from labctl.archive import Archive
 from labctl.fitting import fit_run
+from labctl_calibration.inference import outcomes
 from labctl_data.database import Database
 from labctl_data.history import History
 from labctl_models.scoring import score
@@ -68,6 +69,13 @@ def test_a_bringup_run_gives_its_values_again_and_a_refused_one_shows_its_data(t
         fit_run(lab)
     report.write(lab, path := tmp_path / "report.html")
     assert "The fit was refused" in path.read_text() and "data of run 3," in path.read_text()
+
+
+def test_runs_with_a_flux_delay_are_set_against_their_own_belief(tuned):
+    state = tuned.state.replace(flux_delay_ns=-8)
+    batch = next(one for one in state.known.evidence if any(program.flux for program in one.programs))
+    played = batch.replace(programs=tuple(program.with_flux_delayed(8) for program in batch.programs))
+    assert "took them in. Its likeliest chip explains" in outcomes.compare(state, played).notes[0]
 
 
 def test_the_error_budget_is_that_of_the_true_chip(tuned, truth):

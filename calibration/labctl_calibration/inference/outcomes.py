@@ -8,12 +8,22 @@ from labctl_calibration.fits.result import Curve, Fit
 from labctl_calibration.inference.likelihood import Floats, Likelihood
 from labctl_calibration.state import LabState
 from labctl_models.belief import Batch, Estimate
+from labctl_models.forward import level_chances
 from labctl_models.program import Program
 
+_LEAST_CHANCE = 1e-5
 
-def rests_on(state: LabState, programs: Sequence[Program]) -> bool:
-    """Whether these programs are a batch of the evidence for the state's belief."""
-    return state.belief is not None and any(batch.programs == tuple(programs) for batch in state.belief.evidence)
+
+def rests_on(state: LabState, played: Sequence[Program]) -> bool:
+    """Whether these programs, as the device got them, are a batch of the evidence for the state's belief."""
+    return any(
+        all(
+            one.with_flux_delayed(-state.flux_delay_ns) == other
+            for one, other in zip(batch.programs, played, strict=True)
+        )
+        for batch in (state.belief.evidence if state.belief else ())
+        if len(batch.programs) == len(played)
+    )
 
 
 def _curve(title: str, labels: tuple[str, str], x: Floats, seen: Floats, chances: Floats, shots: Floats) -> Curve:
@@ -23,10 +33,15 @@ def _curve(title: str, labels: tuple[str, str], x: Floats, seen: Floats, chances
 
 
 def compare(state: LabState, batch: Batch) -> Fit:
-    """The counts against the chances on the belief's likeliest chip. The values are the belief's frequencies."""
-    belief = state.known
-    likelihood = Likelihood(belief.prior, state.bench, [batch], belief.exact)
-    chances = likelihood.chances(belief.peaks[:1] if len(belief.peaks) else belief.mean()[None])[0]
+    """The counts against the chances on the belief's likeliest chip. The values are the belief's frequencies.
+
+    The batch has its programs as the device got them.
+    """
+    belief, arriving = state.known, tuple(one.with_flux_delayed(state.flux_delay_ns) for one in batch.programs)
+    likelihood = Likelihood(belief.prior, state.bench, [batch.replace(programs=arriving)], belief.exact)
+    chip = belief.prior.chips(belief.peaks[:1] if len(belief.peaks) else belief.mean()[None])
+    levels = np.concatenate(level_chances(chip, arriving, state.bench))  # the likelihood would pad one chip to a block
+    chances = (levels @ state.bench.confusion()).clip(_LEAST_CHANCE)
     seen = batch.counts / (shots := batch.counts.sum(1, keepdims=True))
     # The chance that each qubit is read above level 0, with the programs in order of their length.
     order = np.argsort([program.readout.start_ns for program in batch.programs], kind="stable")
