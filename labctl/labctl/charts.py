@@ -77,10 +77,11 @@ def gate_panels(state: LabState, gate: Gate) -> list[Panel]:
     return pulse_panels(gate, believed_budget(state.belief, gate) if state.belief else None)
 
 
-def narrowing(archive: Archive, entries: Sequence[int]) -> list[Panel]:
-    """How wide the belief is in each parameter at these entries of the history, or at an even choice of them."""
+def narrowing(archive: Archive, entries: Sequence[Entry]) -> list[Panel]:
+    """How wide the belief is in each parameter, from just before the first calibration, in evenly spaced entries."""
+    first = next((entry.id for entry in entries if "coupler_ghz" in entry.summary), entries[-1].id)
     widths: dict[str, dict[int, float]] = {}
-    for entry in sorted({entries[round(k)] for k in np.linspace(0, len(entries) - 1, _MOST_BELIEFS)}):
+    for entry in sorted({round(k) for k in np.linspace(max(first - 1, 1), entries[-1].id, _MOST_BELIEFS)}):
         try:
             state = archive.state(entry)
         except JobFailed:

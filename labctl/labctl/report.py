@@ -115,7 +115,7 @@ def _page(archive: Archive, drawn: Sequence[Run], note: str | None, progress: Pr
         "status": _tables(display.plain(archive.lab.status())),
         "gates": list(_gates(state)),
         "known": _tables({name: interval.model_dump() for name, interval in known.items()}),
-        "narrowing": _picture(charts.narrowing(archive, [entry.id for entry in entries]) if known else []),
+        "narrowing": _picture(charts.narrowing(archive, entries) if known else []),
         "ledger": _tables(display.plain(account)),
         "spending": _picture([charts.bars("Shots by routine", "shots", shots)] if shots else []),
         "parameters": {display.label(k)[0]: _picture([v]) for k, v in charts.parameter_histories(entries).items()},
