@@ -69,12 +69,15 @@ def measure_phases(context: Context, state: LabState, gate: Gate) -> LabState:
     return learn(context, state, Study(goals, _trains(context, gate, "10", "+0", "0+", "++"), _PHASE_SHOTS, 1))
 
 
-def measure_gate(context: Context, state: LabState, gate: Gate) -> LabState:
-    """Learn all of the gate's matrix, and where it leaks."""
+def gate_goals(gate: Gate, chips: Chip, tolerance: float) -> Floats:
+    """All of the gate's matrix on each chip, and where it leaks, in units of this much gate error."""
+    found = responses(gate, chips)
+    return _as_errors([_without_global_phase(np.asarray(found.matrix)), np.asarray(found.escaped)], tolerance)
 
+
+def measure_gate(context: Context, state: LabState, gate: Gate) -> LabState:
     def goals(state: LabState, chips: Chip) -> Floats:
-        found = responses(gate, chips)
-        return _as_errors([_without_global_phase(np.asarray(found.matrix)), np.asarray(found.escaped)], _GATE_TOLERANCE)
+        return gate_goals(gate, chips, _GATE_TOLERANCE)
 
     context.say("Measuring the gate")
     trains = _trains(context, gate, "10", "01", "11", "+0", "++")

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from labctl_calibration import probes
+from labctl_calibration import gate_check, probes
 from labctl_calibration.inference.likelihood import Floats
 from labctl_calibration.learning import Context, Study, learn
 from labctl_calibration.state import LabState
 from labctl_models.belief import Belief, Interval
 from labctl_models.chip import NUMBERS, Chip
+from labctl_models.gate import Gate
 
 _TOLERANCES = {
     "flux_offset_phi0": 1e-4,
@@ -23,14 +24,20 @@ _TOLERANCES = {
 }
 """The study ends when the squares of the sigmas, in these units, add up to one."""
 
+_GATE_TOLERANCE = 5e-5
 _BATCH_SHOTS = (480, 720, 1200, 1800, 2400, 3600, 4800)
 _ROUGH_BATCH_SHOTS = (720, 1200, 1800, 2400, 3600, 4800, 7200, 9600)
 
 
-def identify(context: Context, state: LabState, slack: float = 1.0) -> LabState:
-    """`slack` widens the tolerances, for when a gate's own measurements will supply the rest."""
+def identify(context: Context, state: LabState, slack: float = 1.0, like: Gate | None = None) -> LabState:
+    """`slack` widens the tolerances, for when a gate's own measurements will supply the rest.
+
+    With `like`, only what matters to such a gate is sought. The flux line's parameters can stand in for each other.
+    """
 
     def goals(state: LabState, chips: Chip) -> Floats:
+        if like is not None:
+            return gate_check.gate_goals(like, chips, _GATE_TOLERANCE * slack**2)
         return np.stack([getattr(chips, key) / (slack * size) for key, size in _TOLERANCES.items()], axis=-1)
 
     context.say("Identifying the chip")

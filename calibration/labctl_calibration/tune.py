@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from labctl_calibration import calibrate, gate_check
 from labctl_calibration.deploy import deploy
 from labctl_calibration.identify import identify
@@ -69,7 +71,7 @@ class Tuning:
                 for done in range(len(_SLACKS)):
                     if self._on_target(state) or (done and self._settled(state)):
                         break
-                    step("identify", self._thrifty(functools.partial(identify, slack=_SLACKS[done])))
+                    step("identify", self._thrifty(functools.partial(self._identify, _SLACKS[done])))
                     step("refine", self._thrifty(self._refine))
                 if not state.known.exact:
                     step(
@@ -95,6 +97,15 @@ class Tuning:
         if present and not present.stale:
             return state.with_gate(gate_check.renewed(state, present) if state.known.exact else present)
         return gate_check.keep_better(*deploy(context, state, self.policy)) if self.policy else state
+
+    def _identify(self, slack: float, context: Context, state: LabState) -> LabState:
+        if state.drift.preset != "rough" or not state.known.exact:
+            return identify(context, state, slack)
+        present = state.gates.get(self.gate)
+        flux_phi0 = np.array(present.gate.flux_phi0) if present else self.starts[0]
+        return identify(
+            context, state, slack, gate_check.draft(state, self.gate, flux_phi0, gate_check.line_filter(state))
+        )
 
     def _refine(self, context: Context, state: LabState) -> LabState:
         return refine(context, state, self.gate, self.starts, None, self.hold_hours)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from labctl.display import Shown
 from labctl_drivers.meter import Metered
 from labctl_models.program import Program
 from labctl_models.records import Record
@@ -18,7 +19,7 @@ class ProgramRow(Record):
     length_ns: int
 
 
-class DryRun(Record):
+class DryRun(Record, Shown):
     """A routine's first batch. `sent` is what the instruments would get, and is empty for a simulated device."""
 
     routine: str

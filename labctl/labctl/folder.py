@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from labctl_data.database import Database
+from labctl_data.decisions import Decision, Decisions
 from labctl_data.errors import BadInput, JobFailed
 from labctl_data.history import Entry, History, Summary
 from labctl_data.ledger import Account, Ledger
@@ -43,6 +44,11 @@ class Status:
 @dataclass(frozen=True)
 class Past:
     entries: list[Entry]
+
+
+@dataclass(frozen=True)
+class Log:
+    rows: list[Decision]
 
 
 @dataclass(frozen=True)
@@ -124,6 +130,10 @@ class LabFolder:
 
     def history(self) -> Past:
         return Past(self._history.entries())
+
+    def decisions(self, last: int = -1) -> Log:
+        """What each check of `track` found and did, or each of the `last` few."""
+        return Log(Decisions(self._database).entries(last))
 
     def rollback(self, entry: int | None = None) -> Rollback:
         """Restore an entry of the history, by default the one before the latest. The ledger stays as it is."""

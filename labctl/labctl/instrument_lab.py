@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from labctl.display import Shown
 from labctl.folder import LIVE_MARKER, STATION, PathName
 from labctl.inputs import read_text, refusing
 from labctl_drivers.racks.device import RackDevice
@@ -12,17 +13,26 @@ from labctl_models.records import Record
 _MAX_STATION_BYTES = 1_000_000
 
 
-class Checked(Record):
-    """`biases_v` are as they were read. A simulated lab has neither instruments nor biases."""
+class BiasRow(Record):
+    bias: str
+    read_v: float
+
+
+class Checked(Record, Shown):
+    """A simulated lab has neither instruments nor biases."""
 
     device: str
-    rows: list[dict[str, str]]
-    biases_v: dict[str, float]
+    instruments: list[dict[str, str]]
+    biases: list[BiasRow]
 
 
-class Off(Record):
+class Off(Record, Shown):
     pulses_and_rf: str = "off"
-    biases_v: dict[str, float]
+    biases: list[BiasRow]
+
+
+def _rows(biases_v: dict[str, float]) -> list[BiasRow]:
+    return [BiasRow(bias=parameter, read_v=volts) for parameter, volts in biases_v.items()]
 
 
 def checked_station(text: str, source: object) -> StationFile:
@@ -43,4 +53,9 @@ def connect(folder: Path, idle_phi0: Callable[[], float]) -> RackDevice:
 
 def check(device: RackDevice) -> Checked:
     instruments, biases_v = device.check()
-    return Checked(device=device.snapshot()["device"], rows=[row._asdict() for row in instruments], biases_v=biases_v)
+    rows = [row._asdict() for row in instruments]
+    return Checked(device=device.snapshot()["device"], instruments=rows, biases=_rows(biases_v))
+
+
+def off(device: RackDevice) -> Off:
+    return Off(biases=_rows(device.off()))

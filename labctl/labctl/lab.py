@@ -41,7 +41,7 @@ from labctl_policies.descent import Vector
 
 P = ParamSpec("P")
 DeviceName: TypeAlias = Literal[Model, "qcodes"]
-Method: TypeAlias = Literal["grape", "spsa", "cma"]
+Method: TypeAlias = Literal["grape", "fox", "spsa", "cma"]
 MAX_CIRCUIT_BYTES = 200_000
 _MAX_HOLD_HOURS, _MAX_TRACK_HOURS = 1000, 100_000
 
@@ -128,12 +128,14 @@ class Lab(LabFolder):
         with self._writing():
             if self.has_instruments:
                 return instrument_lab.check(self._rack())
-            return instrument_lab.Checked(device=self._device(self.state).snapshot()["device"], rows=[], biases_v={})
+            return instrument_lab.Checked(
+                device=self._device(self.state).snapshot()["device"], instruments=[], biases=[]
+            )
 
     def off(self) -> instrument_lab.Off:
         """Turn the pulses and the RF off, and ramp every DC bias to zero."""
         with self._writing():
-            return instrument_lab.Off(biases_v=self._rack().off() if self.has_instruments else {})
+            return instrument_lab.off(self._rack()) if self.has_instruments else instrument_lab.Off(biases=[])
 
     def dry_run(self, routine: Callable[Concatenate[Self, P], object], *args: P.args, **kwargs: P.kwargs) -> DryRun:
         """Compile the first batch of a routine such as `Lab.tune`, without connecting, charging or storing."""
@@ -199,7 +201,7 @@ class Lab(LabFolder):
     ) -> results.MadeGate:
         """Improve a gate, by default the one made last. It is kept if the new one measures worse.
 
-        GRAPE makes it last for `hold_hours` of drift. The model-free methods take `batches` steps.
+        GRAPE makes it last for `hold_hours` of drift. The model-free methods take at most `batches` steps.
         """
         check_choice("the method", method, Method)
         check_range("the hold in hours", hold_hours, 0, _MAX_HOLD_HOURS)

@@ -60,7 +60,7 @@ def test_the_bias_is_ramped_and_parked_and_off_takes_it_to_zero_from_where_it_is
     assert_parked(lab, serving)
     snapshot = json.loads((lab.path / "shots" / "000001.zarr" / ".zattrs").read_text())["snapshot"]
     assert snapshot["station"]["instruments"] and snapshot["wiring"]["flux"]["volts_per_phi0"]
-    assert list(lab.off().biases_v.values()) == [0]
+    assert [row.read_v for row in lab.off().biases] == [0]
     assert_parked(lab, serving, 0)
 
 
@@ -127,7 +127,7 @@ def test_the_next_command_mends_a_hard_kill_and_says_so(rack, tmp_path, capsys):
 def test_check_and_dry_runs_and_refusals_touch_no_output(rack):
     lab, serving = rack
     checked = lab.check()
-    assert all(row["identity"] for row in checked.rows) and list(checked.biases_v.values()) == [0]
+    assert all(row["identity"] for row in checked.instruments) and [row.read_v for row in checked.biases] == [0]
     dry = lab.dry_run(Lab.bringup)
     assert dry.routine == "time_of_flight" and dry.uploads == 1 and "waveform" in dry.sent
     rewire(lab, max_amplitude=0.4)

@@ -5,25 +5,16 @@ import numpy as np
 from labctl_calibration import gate_check, probes
 from labctl_calibration.inference.ageing import aged
 from labctl_calibration.inference.choice import Probe, choose, ensemble
-from labctl_calibration.inference.likelihood import Floats
 from labctl_calibration.learning import Context, Study, learn, retuned
 from labctl_calibration.state import LabState
-from labctl_models.chip import Chip
 from labctl_models.gate import Gate
 from labctl_models.program import Program
-from labctl_models.scoring import responses
 
 JUMP_SIGMAS = np.array([2.5e-4, 2.5e-4, 1.2e-3, 3e-3])
 """How far each of `ageing.DRIFTING` is first sought after a jump."""
 
 _SHOTS, _GUARD_SHOTS, _USUAL_HOURS = 72, 24, 0.25
 _FINDING_SHOTS, _TOLERANCE = (120, 144, 192, 240, 360), 4e-5
-
-
-def _gate_goals(gate: Gate, chips: Chip, tolerance: float) -> Floats:
-    found = responses(gate, chips)
-    matrices = gate_check._without_global_phase(np.asarray(found.matrix))
-    return gate_check._as_errors([matrices, np.asarray(found.escaped)], tolerance)
 
 
 def _candidates(context: Context, state: LabState, gate: Gate) -> list[Probe]:
@@ -36,7 +27,7 @@ def plan(context: Context, state: LabState, gate: Gate) -> list[Program]:
     for variances, shots in ((state.watch.rates.variances(_USUAL_HOURS), _SHOTS), (JUMP_SIGMAS**2, _GUARD_SHOTS)):
         later = retuned(state.replace(belief=aged(state.known, variances, context.rng)))
         points = ensemble(later.known, context.rng)
-        goals = _gate_goals(gate, later.known.prior.chips(points), 1e-6)
+        goals = gate_check.gate_goals(gate, later.known.prior.chips(points), 1e-6)
         programs += choose(later.known, state.bench, points, goals, _candidates(context, later, gate), shots)
     return programs
 
@@ -55,7 +46,7 @@ def refreshed(programs: list[Program], state: LabState) -> list[Program]:
 def found_again(context: Context, state: LabState, gate: Gate, least_batches: int = 2) -> LabState:
     """Learn until the gate is known well. Raises Contradiction if the chip is not where the belief allows."""
     study = Study(
-        lambda _, chips: _gate_goals(gate, chips, _TOLERANCE),
+        lambda _, chips: gate_check.gate_goals(gate, chips, _TOLERANCE),
         lambda state: _candidates(context, state, gate),
         _FINDING_SHOTS,
         least_batches,

@@ -21,6 +21,7 @@ from labctl_drivers.racks.station import StationFile
 from labctl_drivers.racks.wiring import MicrowaveLine, Wiring
 from labctl_models.program import Program
 
+_IDENTITY = "vendor", "manufacturer", "model", "serial", "serial_number"
 _MARGIN_NS = 4000
 """Of a shot's period, what is kept for the lines' delays and for the instruments to get ready."""
 
@@ -141,7 +142,7 @@ class RackDevice:
             for name in instruments.names:
                 with talking_to(name):
                     words = instruments[name].IDN.get()
-                identity = " ".join(str(words[key]) for key in ("vendor", "model", "serial") if words.get(key))
+                identity = " ".join(str(words[key]) for key in _IDENTITY if words.get(key))
                 rows.append(Inspected(name, identity, options.get(name, "")))
         return rows, volts
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 import labctl
 from labctl.commands.options import Json, LabDir, LastGate, emit, unchecked
@@ -43,9 +43,13 @@ def budget(
 
 
 @app.command()
-def history(lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
+def history(
+    decisions: Annotated[bool, Option("--decisions", help="List what track found and did instead.")] = False,
+    lab: LabDir = DEFAULT_LAB,
+    as_json: Json = False,
+) -> None:
     """List the states that the lab has been in."""
-    emit(LabFolder(lab).history(), as_json)
+    emit(LabFolder(lab).decisions() if decisions else LabFolder(lab).history(), as_json)
 
 
 @app.command()

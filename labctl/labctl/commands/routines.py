@@ -99,9 +99,9 @@ def identify(dry_run: DryRun = False, lab: LabDir = DEFAULT_LAB, as_json: Json =
 def refine(
     gate: LastGate = None,
     duration: Duration = None,
-    method: Annotated[str, Option(help="grape, or without a model, spsa or cma.")] = "grape",
+    method: Annotated[str, Option(help="grape, or without a model, fox, spsa or cma.")] = "grape",
     hold: Hold = 1.0,
-    batches: Annotated[int, Option(help="The steps of spsa or cma, of 3,840 shots each.")] = 30,
+    batches: Annotated[int, Option(help="The most steps without a model, of 3,840 shots each.")] = 30,
     dry_run: DryRun = False,
     lab: LabDir = DEFAULT_LAB,
     as_json: Json = False,
