@@ -171,7 +171,8 @@ class LabState(Record):
     def summary(self) -> Summary:
         summary: Summary = {"bias_phi0": self.bias_phi0}
         if self.standings:
-            summary |= self._settings() | {f"bringup.{name}": text for name, text in self.standings.items()}
+            open_ones = {f"bringup.{name}": text for name, text in self.standings.items() if text != "measured"}
+            summary |= self._settings() | open_ones | {"bringup": "incomplete" if open_ones else "up to date"}
         for name, value in self.calibration or ():
             if isinstance(value, Estimate):
                 summary |= {name: value.value, f"{name.removesuffix('_ghz')}.sigma_ghz": value.sigma}

@@ -11,6 +11,7 @@ from labctl.archive import Archive
 from labctl.display import label, prefixed, shown, sigma_key
 from labctl.plots import Panel
 from labctl_calibration.state import LabState
+from labctl_data.decisions import Decision
 from labctl_data.errors import JobFailed
 from labctl_data.history import Entry
 from labctl_models.belief import Belief
@@ -100,6 +101,27 @@ def narrowing(archive: Archive, entries: Sequence[Entry]) -> list[Panel]:
 
     groups = [*widths][:3], [*widths][3:10], [*widths][10:]
     return [functools.partial(panel, names) for names in groups if names]
+
+
+def timeline(decisions: Sequence[Decision]) -> list[Panel]:
+    """What `track` found and did: the error before and after each check, the corrections, and the shots."""
+    hours = (np.array([one.clock_s for one in decisions]) - [one.clock_s for one in decisions[:1]]) / 3600
+
+    def error(axes: Axes) -> None:
+        both = np.ravel([(one.found_error if one.found_error < 1 else np.nan, one.error) for one in decisions])
+        axes.semilogy(hours.repeat(2), both, linewidth=1, label="error, by the belief")
+        axes.plot(hours, [one.target for one in decisions], "--", color="C6", linewidth=1, label="target")
+        for number, action in enumerate(dict.fromkeys(one.action for one in decisions if one.action != "none"), 1):
+            rows = [k for k, one in enumerate(decisions) if one.action == action]
+            axes.plot(hours[rows], both[1::2][rows], "o", color=f"C{number}", markersize=4, label=action)
+        axes.set(title="Error and corrections", xlabel="hours", ylabel="total error")
+        axes.legend(ncols=2)
+
+    def shots(axes: Axes) -> None:
+        axes.step(hours, np.cumsum([one.shots for one in decisions]), where="post", linewidth=1)
+        axes.set(title="Shots spent on tracking", xlabel="hours", ylabel="shots so far")
+
+    return [error, shots] if decisions else []
 
 
 def _parameter(key: str, entries: Sequence[Entry], axes: Axes) -> None:

@@ -12,7 +12,7 @@ _UNITS = {
 }
 _PREFIXES = {"Hz": ("", "k", "M", "G"), "s": ("", "m", "µ", "n"), "V": ("", "m", "µ", "n")}
 _DIGITS = {"GHz": ".6f", "Φ0": ".5f"}
-_LEFT_OUT = ("gate_real", "gate_imag", "by_routine", "changes", "entries", "first_batch", "aliases_hz")
+_LEFT_OUT = ("gate_real", "gate_imag", "by_routine", "changes", "entries", "first_batch", "fits", "aliases_hz")
 _MOST_DIGITS = 10
 
 
@@ -135,7 +135,9 @@ def blocks(result: Mapping[str, Any]) -> list[Block | str]:
         found.append(records([_history_row(entry) for entry in result["entries"]]))
     if len(costs := result.get("by_routine", {})) > ("shots" in result):
         found.append(records([{"routine": name} | cost for name, cost in costs.items()]))
-    changed = {key: pair for key, pair in result.get("changes", {}).items() if "sigma" not in key}
+    changed = {
+        key: pair for key, pair in result.get("changes", {}).items() if "sigma" not in key and "bringup." not in key
+    }
     if changed and ("history_entry" in result or any(old for old, _ in changed.values())):
         rows = [(label(key)[0], shown(key, old), shown(key, new)) for key, (old, new) in changed.items()]
         found.append(Block(["changed", "from", "to"], rows))

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from labctl.display import Shown
 from labctl_data.database import Database
 from labctl_data.decisions import Decision, Decisions
 from labctl_data.errors import BadInput, JobFailed
@@ -30,7 +31,7 @@ def changes(old: Summary, new: Summary) -> Changes:
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(Shown):
     lab: str
     device: str
     drift: str
@@ -42,17 +43,22 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Past:
+class Spending(Account, Shown):
+    pass
+
+
+@dataclass(frozen=True)
+class Past(Shown):
     entries: list[Entry]
 
 
 @dataclass(frozen=True)
-class Log:
+class Log(Shown):
     rows: list[Decision]
 
 
 @dataclass(frozen=True)
-class Rollback:
+class Rollback(Shown):
     history_entry: int
     changes: Changes
 
@@ -119,10 +125,10 @@ class LabFolder:
         about = str(self.path), self._database.device, self._database.drift
         return Status(*about, account.total_shots, account.budget_shots, latest.id, latest.saved_at, latest.summary)
 
-    def ledger(self) -> Account:
-        return self._ledger.account()
+    def ledger(self) -> Spending:
+        return Spending(**vars(self._ledger.account()))
 
-    def budget(self, shots: int | None) -> Account:
+    def budget(self, shots: int | None) -> Spending:
         """Set the most shots that the lab may ever have spent. None lifts the limit."""
         with self._writing():
             self._ledger.set_budget(shots)

@@ -1,27 +1,23 @@
 """`Lab`: the Python face of every command that uses a lab."""
 
-import contextlib
-import copy
+import functools
 import sys
 import tempfile
-import zlib
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Concatenate, Literal, ParamSpec, Self, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from labctl import instrument_lab, results, simulated_lab
-from labctl.creation import NewLab, drawn_fridge, first_state
+from labctl import results, simulated_lab
+from labctl.creation import NewLab
 from labctl.deploying import Playable, Waveform, deployment
-from labctl.dry_run import DryRun, Stopped
-from labctl.folder import DATABASE, DEFAULT_LAB, LabFolder, PathName
+from labctl.folder import DATABASE, PathName
 from labctl.gate_files import write_gate
-from labctl.inputs import ChipValues, check_choice, check_range, design_chip, read_text, refusing
+from labctl.inputs import check_choice, check_range, read_text, refusing
 from labctl.job import Job
-from labctl.policies import check_duration, checked_drift, policy_for, starts_for, task_for
-from labctl.progress import showing
-from labctl.tracking import Tracked, Tracking
+from labctl.policies import check_duration, policy_for, starts_for, task_for
+from labctl.tracking import Tracking
+from labctl.workbench import Workbench
 from labctl_calibration import circuits, identify, model_free, verify
 from labctl_calibration.bringup import EXPERIMENTS, course
 from labctl_calibration.learning import sharpened
@@ -29,125 +25,22 @@ from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState
 from labctl_calibration.tune import Tuning
 from labctl_data.decisions import Decisions
-from labctl_data.errors import BadInput, JobFailed
+from labctl_data.errors import BadInput
 from labctl_drivers.backends.fridge import Fridge, Simulation
-from labctl_drivers.backends.simulated import SimulatedDevice
-from labctl_drivers.device import Device
-from labctl_models.belief import Estimate
-from labctl_models.chip import Model
-from labctl_models.drift import Preset
 from labctl_models.fidelity import GateName
+from labctl_policies.breeding import design_starts
 from labctl_policies.descent import Vector
 
-P = ParamSpec("P")
-DeviceName: TypeAlias = Literal[Model, "qcodes"]
 Method: TypeAlias = Literal["grape", "fox", "spsa", "cma"]
 MAX_CIRCUIT_BYTES = 200_000
+_ONE_CHIP_EFFORT = 0.35
 _MAX_HOLD_HOURS, _MAX_TRACK_HOURS = 1000, 100_000
 
 
-class BroughtUp(results.Spent):
-    """Each routine that ran has `measured`, `confirmed` or `corrected` its values."""
-
-    routines: dict[str, str]
-    fits: dict[str, dict[str, Estimate]]
-
-
-class Lab(LabFolder):
+class Lab(Workbench):
     """A lab on disk. Methods raise `BadInput` before anything is charged, or `JobFailed` if the job cannot be done."""
 
-    def __init__(self, path: PathName = DEFAULT_LAB, *, quiet: bool = False, mend: bool = True) -> None:
-        """Open an existing lab. `quiet` hides the progress on standard error."""
-        super().__init__(path, mend=mend)
-        self.quiet, self._dry = quiet, False
-
-    @classmethod
-    def init(
-        cls,
-        path: PathName = DEFAULT_LAB,
-        device: DeviceName = "jackal",
-        *,
-        station: PathName | None = None,
-        calibration: PathName | None = None,
-        chip: ChipValues = None,
-        drift: Preset | None = None,
-        truth: ChipValues = None,
-        seed: int | None = None,
-        budget: int | None = None,
-        wander: bool = False,
-        quiet: bool = False,
-    ) -> Self:
-        """Create a lab. `chip` has the design values, and `drift` is by default hidden, or rough on instruments.
-
-        `qcodes` needs a `station` file. A simulated chip is that of `truth`, or else is drawn from `drift`.
-        `calibration` is a file of readout settings, pulses and a flux filter that the lab has already.
-        """
-        check_choice("the device", device, DeviceName)
-        if (device == "qcodes") != (station is not None):
-            raise BadInput("--device qcodes and --station FILE go together")
-        if station is not None and (truth is not None or seed is not None or wander):
-            raise BadInput("--truth, --seed and --wander are for simulated chips; see `labctl twin`")
-        design = design_chip("jackal" if device == "qcodes" else device, chip)
-        box = checked_drift(design, drift or ("hidden" if station is None else "rough"))
-        fridge = drawn_fridge(box, truth, seed, wander) if station is None else None
-        text = None if station is None else instrument_lab.station_text(station)
-        NewLab(first_state(box, calibration, real=station is not None), fridge, text, budget).create(Path(path))
-        return cls(path, quiet=quiet)
-
-    @property
-    def state(self) -> LabState:
-        """All that the lab knows now: its belief, pulses and gates."""
-        try:
-            return LabState.model_validate_json(self._history.latest_state())
-        except (ValueError, zlib.error) as error:
-            raise JobFailed(f"the latest state in {self.path} is damaged; go back with `labctl rollback`") from error
-
-    def _device(self, state: LabState) -> Device:
-        if self.has_instruments:
-            return self._rack()
-        return SimulatedDevice(simulated_lab.fridge(self.path, state.drift.design))
-
-    @contextlib.contextmanager
-    def _job(self, ready: bool = True) -> Iterator[Job]:
-        """With `ready`, the job needs the readout and the single-qubit pulses."""
-        with contextlib.nullcontext() if self._dry else self._writing():
-            state = self.state
-            if ready:
-                course.check_ready(state)
-            with self._device(state) as device, showing(self.quiet) as progress:
-                yield Job(self.path, self._ledger, self._history, state, device, progress, self._dry)
-
-    @contextlib.contextmanager
-    def device(self, routine: str = "own programs") -> Iterator[Device]:
-        """The lab's device, for your own programs. Their shots are checked, charged to `routine` and stored."""
-        with self._job(ready=False) as job:
-            yield job.context(routine).device
-
-    def check(self) -> instrument_lab.Checked:
-        """Connect, read the instruments' identities and options, and check the wiring. No output is turned on."""
-        with self._writing():
-            if self.has_instruments:
-                return instrument_lab.check(self._rack())
-            return instrument_lab.Checked(
-                device=self._device(self.state).snapshot()["device"], instruments=[], biases=[]
-            )
-
-    def off(self) -> instrument_lab.Off:
-        """Turn the pulses and the RF off, and ramp every DC bias to zero."""
-        with self._writing():
-            return instrument_lab.off(self._rack()) if self.has_instruments else instrument_lab.Off(biases=[])
-
-    def dry_run(self, routine: Callable[Concatenate[Self, P], object], *args: P.args, **kwargs: P.kwargs) -> DryRun:
-        """Compile the first batch of a routine such as `Lab.tune`, without connecting, charging or storing."""
-        unplugged = copy.copy(self)
-        unplugged._dry = True
-        try:
-            routine(unplugged, *args, **kwargs)
-        except Stopped as stopped:
-            return stopped.first_batch
-        return DryRun(routine="none", batch_shots=0, batch_time_s=0, uploads=0, rows=[], sent="")
-
-    def bringup(self, *routines: str, everything: bool = False) -> BroughtUp:
+    def bringup(self, *routines: str, everything: bool = False) -> results.BroughtUp:
         """Measure the readout, the single-qubit pulses, the flux line and the chip's design values.
 
         By default it runs what is missing or stale, and checks what was given. Named routines run even if they are
@@ -160,7 +53,7 @@ class Lab(LabFolder):
             (taken := course.Course(job.step)).run(job.state, EXPERIMENTS if everything else names)
             verdicts = {outcome.routine: outcome.verdict for outcome in taken.outcomes}
             fits = {outcome.routine: outcome.fit.values for outcome in taken.outcomes}
-            return BroughtUp(routines=verdicts, fits=fits, **job.spent())
+            return results.BroughtUp(routines=verdicts, fits=fits, **job.spent())
 
     def calibrate(self) -> results.Calibrated:
         """Measure both qubits and the coupler, or confirm the last calibration with one cheap batch."""
@@ -237,7 +130,7 @@ class Lab(LabFolder):
         policy = None if measured else policy_for(task, job.progress)  # training for one chip does not pay
         return Tuning(job.step, gate, policy, self._starts(job, gate), target, hold_hours).run(state)
 
-    def track(self, hours: float = 0, target: float | None = None, gate: GateName | None = None) -> Tracked:
+    def track(self, hours: float = 0, target: float | None = None, gate: GateName | None = None) -> results.Tracked:
         """Keep a gate, by default the one made last, below the `target` total error. With no hours, check it once.
 
         The target is by default that of the last check, or else 1.3 times the gate's error.
@@ -255,6 +148,10 @@ class Lab(LabFolder):
     ) -> results.Spent:
         """What `tune` would cost, from a rehearsal on a simulated chip that agrees with what the lab knows."""
         state, rng = self.state, np.random.default_rng(0)
+        course.check_ready(state)
+        if state.standings:  # the rehearsal's readout and cables are the usual ones
+            drift = state.drift.replace(design=state.drift.design.replace(skew_rad=0.0))
+            state = LabState.from_design(drift).replace(bias_phi0=state.bias_phi0)
         chip = state.belief.mean_chip() if state.belief else state.drift.chip(state.drift.draw(1, rng)[0])
         with tempfile.TemporaryDirectory() as folder:
             NewLab(state, Fridge(chip, Simulation(seed=0))).create(Path(folder, "lab"))
@@ -292,12 +189,27 @@ class Lab(LabFolder):
         files = write_gate(Path(file), stored.gate, state)
         return results.Exported(gate=stored.gate.gate, files=list(map(str, files)), stale=stored.stale)
 
+    def fit(self, run: int | str | None = None) -> results.Fitted:
+        """Analyse a stored run again: by its number, or the last of a routine, or the last of all."""
+        from labctl.fitting import fit_run  # slow to import
+
+        return fit_run(self, run)
+
+    def report(self, file: PathName = "report.html", *, note: str | None = None, runs: int = 100) -> results.Reported:
+        """Write one HTML file that opens offline. It draws the latest `runs`."""
+        from labctl.report import write  # slow to import
+
+        return write(self, file, note=note, runs=runs, quiet=self.quiet)
+
     @staticmethod
     def _starts(job: Job, gate: GateName) -> list[Vector]:
-        """Measured design values change with each bring-up, and then the present gate is start enough."""
-        if job.dry or (job.state.drift.spreads is not None and gate in job.state.gates):
+        """Measured design values change with each bring-up, so they get a short search, and none once there is a gate."""
+        task, measured = task_for(job.state.drift, gate, None), job.state.drift.spreads is not None
+        if job.dry or (measured and gate in job.state.gates):
             return []
-        return starts_for(task_for(job.state.drift, gate, None), job.progress)
+        if measured:
+            return design_starts(task, _ONE_CHIP_EFFORT, 0, functools.partial(job.progress.advance, "Searching pulses"))
+        return starts_for(task, job.progress)
 
     @staticmethod
     def _gate_name(state: LabState, gate: GateName | None) -> GateName:

@@ -111,11 +111,15 @@ def _page(archive: Archive, drawn: Sequence[Run], note: str | None, progress: Pr
     known = identify.parameters(state.belief) if state.belief else {}
     shots = {name: cost.shots for name, cost in account.by_routine.items()}
     runs = [dataclasses.asdict(run) for run in archive.runs]
+    decisions = archive.lab.decisions().rows
+    acted = [one for one in decisions if one.action != "none"]
     parts = {
         "status": _tables(display.plain(archive.lab.status())),
         "gates": list(_gates(state)),
         "known": _tables({name: interval.model_dump() for name, interval in known.items()}),
         "narrowing": _picture(charts.narrowing(archive, entries) if known else []),
+        "timeline": _picture(charts.timeline(decisions)),
+        "corrections": _tables({"rows": [dataclasses.asdict(one) for one in acted[-_MOST_CHANGES:]]}),
         "ledger": _tables(display.plain(account)),
         "spending": _picture([charts.bars("Shots by routine", "shots", shots)] if shots else []),
         "parameters": {display.label(k)[0]: _picture([v]) for k, v in charts.parameter_histories(entries).items()},

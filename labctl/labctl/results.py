@@ -105,6 +105,13 @@ class Calibrated(Spent, Calibration):
     pass
 
 
+class BroughtUp(Spent):
+    """Each routine that ran has `measured`, `confirmed` or `corrected` its values."""
+
+    routines: dict[str, str]
+    fits: dict[str, dict[str, Estimate]]
+
+
 class Identified(Spent):
     parameters: dict[str, Interval]
 
@@ -136,6 +143,30 @@ class Tuned(MadeGate):
     target_met: bool | None
     stopped_by_budget: bool
     model_fits: bool
+
+
+class Tracked(Spent):
+    """`error`, `on_target` and `reason` are those of the last check. Hours on target are the lab's own estimate.
+
+    An interval that ended off target counts half. `actions` counts what the checks did.
+    """
+
+    gate: GateName
+    target: float
+    hours: float
+    hours_on_target: float
+    checks: int
+    actions: dict[str, int]
+    error: float
+    on_target: bool
+    within_reach: bool
+    reason: str
+    next_check_s: float
+
+    def _panels(self) -> "list[Panel]":
+        from labctl.charts import timeline
+
+        return timeline(self._archive().lab.decisions(self.checks).rows)
 
 
 class Verified(Spent, Benchmark):

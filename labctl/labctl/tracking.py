@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from labctl import results
 from labctl.folder import Busy
 from labctl.job import Job
+from labctl.results import Tracked
 from labctl_calibration.state import LabState
 from labctl_calibration.tracking.tracker import Tracker, Verdict
 from labctl_data.decisions import Decision, Decisions
@@ -17,25 +17,6 @@ from labctl_models.fidelity import GateName
 
 Hold: TypeAlias = Callable[[], contextlib.AbstractContextManager[Job]]
 _USUAL_MARGIN, _BUSY_WAIT_S = 1.3, 30
-
-
-class Tracked(results.Spent):
-    """`error`, `on_target` and `reason` are those of the last check. Hours on target are the lab's own estimate.
-
-    An interval that ended off target counts half. `actions` counts what the checks did.
-    """
-
-    gate: GateName
-    target: float
-    hours: float
-    hours_on_target: float
-    checks: int
-    actions: dict[str, int]
-    error: float
-    on_target: bool
-    within_reach: bool
-    reason: str
-    next_check_s: float
 
 
 @dataclass

@@ -8,7 +8,7 @@ import pytest
 from labctl import BudgetExceeded, JobFailed, Lab
 from labctl.qasm import parse
 from labctl_calibration.sequencing import ideal
-from labctl_drivers.backends.simulated import Simulation
+from labctl_drivers.backends.fridge import Simulation
 from labctl_models.forward import repeated
 from labctl_models.scoring import batch_frequencies, score
 

@@ -1,7 +1,6 @@
 """What the commands share: their options, the lab that they open, and how they print."""
 
 import contextlib
-import dataclasses
 import json
 import shutil
 import sys
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import labctl
+from labctl.display import plain, show
 from labctl.folder import DEFAULT_LAB
 from labctl_data.errors import BadInput
 
@@ -38,12 +38,10 @@ def unchecked(value: object) -> Any:
 
 
 def emit(result: Any, as_json: bool, **more: Any) -> None:
-    data = (result.model_dump(mode="json") if hasattr(result, "model_dump") else dataclasses.asdict(result)) | more
+    data = plain(result) | more
     if as_json:
         print(json.dumps(data))
     else:
-        from labctl.display import show  # rich is slow to import
-
         show(data)
 
 

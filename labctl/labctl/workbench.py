@@ -1,0 +1,120 @@
+"""A lab with its state and its device: all that the routines of `Lab` stand on."""
+
+import contextlib
+import copy
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Concatenate, Literal, ParamSpec, Self, TypeAlias
+
+from labctl import instrument_lab, simulated_lab
+from labctl.creation import NewLab, drawn_fridge, first_state
+from labctl.dry_run import DryRun, Stopped
+from labctl.folder import DEFAULT_LAB, LabFolder, PathName
+from labctl.inputs import ChipValues, check_choice, design_chip
+from labctl.job import Job
+from labctl.policies import checked_drift
+from labctl.progress import showing
+from labctl_calibration.bringup import course
+from labctl_calibration.state import LabState
+from labctl_data.errors import BadInput, JobFailed
+from labctl_drivers.backends.simulated import SimulatedDevice
+from labctl_drivers.device import Device
+from labctl_models.chip import Model
+from labctl_models.drift import Preset
+
+P = ParamSpec("P")
+DeviceName: TypeAlias = Literal[Model, "qcodes"]
+
+
+class Workbench(LabFolder):
+    def __init__(self, path: PathName = DEFAULT_LAB, *, quiet: bool = False, mend: bool = True) -> None:
+        """Open an existing lab. `quiet` hides the progress on standard error."""
+        super().__init__(path, mend=mend)
+        self.quiet, self._dry = quiet, False
+
+    @classmethod
+    def init(
+        cls,
+        path: PathName = DEFAULT_LAB,
+        device: DeviceName = "jackal",
+        *,
+        station: PathName | None = None,
+        calibration: PathName | None = None,
+        chip: ChipValues = None,
+        drift: Preset | None = None,
+        truth: ChipValues = None,
+        seed: int | None = None,
+        budget: int | None = None,
+        wander: bool = False,
+        quiet: bool = False,
+    ) -> Self:
+        """Create a lab. `chip` has the design values, and `drift` is by default hidden, or rough on instruments.
+
+        `qcodes` needs a `station` file. A simulated chip is that of `truth`, or else is drawn from `drift`.
+        `calibration` is a file of readout settings, pulses and a flux filter that the lab has already.
+        """
+        check_choice("the device", device, DeviceName)
+        if (device == "qcodes") != (station is not None):
+            raise BadInput("--device qcodes and --station FILE go together")
+        if station is not None and (truth is not None or seed is not None or wander):
+            raise BadInput("--truth, --seed and --wander are for simulated chips; see `labctl twin`")
+        design = design_chip("jackal" if device == "qcodes" else device, chip)
+        box = checked_drift(design, drift or ("hidden" if station is None else "rough"))
+        fridge = drawn_fridge(box, truth, seed, wander) if station is None else None
+        text = None if station is None else instrument_lab.station_text(station)
+        NewLab(first_state(box, calibration, real=station is not None), fridge, text, budget).create(Path(path))
+        return cls(path, quiet=quiet)
+
+    @property
+    def state(self) -> LabState:
+        """All that the lab knows now: its belief, pulses and gates."""
+        try:
+            return LabState.model_validate_json(self._history.latest_state())
+        except (ValueError, zlib.error) as error:
+            raise JobFailed(f"the latest state in {self.path} is damaged; go back with `labctl rollback`") from error
+
+    def _device(self, state: LabState) -> Device:
+        if self.has_instruments:
+            return self._rack()
+        return SimulatedDevice(simulated_lab.fridge(self.path, state.drift.design))
+
+    @contextlib.contextmanager
+    def _job(self, ready: bool = True) -> Iterator[Job]:
+        """With `ready`, the job needs the readout and the single-qubit pulses."""
+        with contextlib.nullcontext() if self._dry else self._writing():
+            state = self.state
+            if ready:
+                course.check_ready(state)
+            with self._device(state) as device, showing(self.quiet) as progress:
+                yield Job(self.path, self._ledger, self._history, state, device, progress, self._dry)
+
+    @contextlib.contextmanager
+    def device(self, routine: str = "own programs") -> Iterator[Device]:
+        """The lab's device, for your own programs. Their shots are checked, charged to `routine` and stored."""
+        with self._job(ready=False) as job:
+            yield job.context(routine).device
+
+    def check(self) -> instrument_lab.Checked:
+        """Connect, read the instruments' identities and options, and check the wiring. No output is turned on."""
+        with self._writing():
+            if self.has_instruments:
+                return instrument_lab.check(self._rack())
+            return instrument_lab.Checked(
+                device=self._device(self.state).snapshot()["device"], instruments=[], biases=[]
+            )
+
+    def off(self) -> instrument_lab.Off:
+        """Turn the pulses and the RF off, and ramp every DC bias to zero."""
+        with self._writing():
+            return instrument_lab.off(self._rack()) if self.has_instruments else instrument_lab.Off(biases=[])
+
+    def dry_run(self, routine: Callable[Concatenate[Self, P], object], *args: P.args, **kwargs: P.kwargs) -> DryRun:
+        """Compile the first batch of a routine such as `Lab.tune`, without connecting, charging or storing."""
+        unplugged = copy.copy(self)
+        unplugged._dry = True
+        try:
+            routine(unplugged, *args, **kwargs)
+        except Stopped as stopped:
+            return stopped.first_batch
+        return DryRun(routine="none", batch_shots=0, batch_time_s=0, uploads=0, rows=[], sent="")
