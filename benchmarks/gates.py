@@ -1,7 +1,7 @@
 """The errors and shots of `deploy` or `tune` on drifted chips, scored on their true values.
 
     python benchmarks/gates.py deploy|tune [--device D] [--drift P] [--gate G] [--duration NS] [--chip FILE]
-        [--reflection A] [--chips N] [--seed N]
+        [--policy NAME] [--reflection A] [--chips N] [--seed N]
 
 `growth` is the factor on the total error when the flux offset then moves by 0.2 mΦ0, the worse way.
 """
@@ -25,7 +25,7 @@ def one_chip(args, folder, seed):
     path = lab.path / "simulator.json"
     simulation = Simulation.model_validate_json(path.read_text()).replace(reflection_amplitude=args.reflection)
     path.write_text(simulation.model_dump_json())
-    made = lab.tune(args.gate) if args.command == "tune" else lab.deploy("ibis", args.gate, args.duration)
+    made = lab.tune(args.gate) if args.command == "tune" else lab.deploy(args.policy, args.gate, args.duration)
     chip = lab.state.drift.design.updated(json.loads((lab.path / "truth.json").read_text()))
     gate = lab.state.gate().gate
     gate = gate.model_copy(update={"predistortion": simulation.reflected(gate.predistortion, chip.sample_rate_gsps)})
@@ -46,6 +46,7 @@ def main():
         parser.add_argument(f"--{option}", default=default)
     for option, default in {"duration": None, "chips": 24, "seed": 3000}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
+    parser.add_argument("--policy", default="ibis")
     parser.add_argument("--reflection", type=float, default=0.0)
     args, rows = parser.parse_args(), []
     print(f"{'chip':<7}", *(f"{name:>10}" for name in COLUMNS))

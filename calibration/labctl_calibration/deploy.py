@@ -15,6 +15,7 @@ from labctl_data.errors import JobFailed
 from labctl_models.chip import Chip
 from labctl_models.fidelity import GateName
 from labctl_models.gate import QUIET_NS
+from labctl_models.predistortion import Filter
 from labctl_models.program import FluxPulse, Program
 from labctl_policies import measurement
 from labctl_policies.protocol import Policy, Unplayable, checked_probe, checked_window
@@ -22,9 +23,9 @@ from labctl_policies.task import CALIBRATED, IDENTIFIED
 from labctl_policies.trained import TrainedPolicy, coverage_of
 
 
-def probe_programs(state: LabState, flux_phi0: NDArray[np.float64], shots: int) -> list[Program]:
+def probe_programs(state: LabState, flux_phi0: NDArray[np.float64], line: Filter, shots: int) -> list[Program]:
     """These samples in each of `measurement.SETTINGS`."""
-    rate, line = state.drift.design.sample_rate_gsps, gate_check.line_filter(state)
+    rate = state.drift.design.sample_rate_gsps
     samples = line.playable(np.pad(flux_phi0, (0, QUIET_NS * rate)), QUIET_NS * rate)[: len(flux_phi0)]
     flux_ns = PULSE_NS // 2 + measurement.MARGIN_NS
     last_ns = flux_ns + math.ceil(len(samples) / rate) + measurement.MARGIN_NS - PULSE_NS // 2
@@ -70,7 +71,8 @@ class _LabView:
 
     def measure(self, flux_phi0: ArrayLike, shots: int) -> NDArray[np.float64]:
         self.context.say("Measuring the pulse so far")
-        programs = probe_programs(self.state, checked_probe(flux_phi0, self.design.sample_rate_gsps, shots), int(shots))
+        samples = checked_probe(flux_phi0, self.design.sample_rate_gsps, shots)
+        programs = probe_programs(self.state, samples, gate_check.line_filter(self.state), int(shots))
         return measurement.shares(self.context.count(self.state, programs), self.state.bench)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
-from labctl.inputs import check_range, refusing
+from labctl.inputs import check_range
 from labctl.progress import Progress
 from labctl_data.errors import BadInput, JobFailed
 
@@ -35,6 +35,13 @@ def check_cluster(scheduler: str | None, workers: int | None) -> None:
     check_range("the number of workers", workers, 0, 256, whole=True)
     if scheduler is not None and workers is not None:
         raise BadInput("a scheduler has its own workers; give a scheduler or a number of workers, not both")
+    if scheduler is not None:
+        from distributed.comm import get_address_host_port
+
+        try:
+            get_address_host_port(scheduler)
+        except (ValueError, NotImplementedError):
+            raise BadInput(f"the scheduler {scheduler!r} is not an address like tcp://host:8786") from None
 
 
 @contextlib.contextmanager
@@ -42,8 +49,12 @@ def _local_scheduler(workers: int) -> Iterator[str]:
     """The workers start from Dask's command line: `multiprocessing` would run the user's script again in each."""
     from distributed import LocalCluster
 
-    quiet = {"dashboard_address": None, "silence_logs": logging.CRITICAL}
-    with LocalCluster(0, host="127.0.0.1", **quiet) as cluster, tempfile.TemporaryDirectory() as folder:
+    quiet = {
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+        "silence_logs": logging.CRITICAL,
+    }
+    with LocalCluster(n_workers=0, host="127.0.0.1", **quiet) as cluster, tempfile.TemporaryDirectory() as folder:
         options = (
             f"--nworkers={workers} --nthreads=1 --host=127.0.0.1 --no-dashboard --memory-limit=0 --death-timeout=60"
         )
@@ -60,8 +71,9 @@ def _local_scheduler(workers: int) -> Iterator[str]:
                 nanny.terminate()
 
 
-def _on_dask(address: str, jobs: Mapping[K, Callable[[], T]], progress: Progress) -> Iterator[tuple[K, T]]:
+def _on_dask(address: str, jobs: Mapping[K, Callable[[], T]], keep: Callable[[K, T], None], progress: Progress) -> None:
     from distributed import Client, KilledWorker, as_completed
+    from distributed.comm import CommClosedError
     from distributed.protocol.pickle import dumps
 
     try:
@@ -78,27 +90,29 @@ def _on_dask(address: str, jobs: Mapping[K, Callable[[], T]], progress: Progress
         names = dict(zip(client.map(_work, packed, pure=False), jobs, strict=True))
         try:
             for future in as_completed(list(names), loop=client.loop):
-                yield names.pop(future), future.result()
-        except (CancelledError, KilledWorker, OSError) as error:
+                keep(names.pop(future), future.result())
+        except (CancelledError, KilledWorker, CommClosedError) as error:
             raise JobFailed(f"the cluster failed ({error}); the same command goes on where this one stopped") from None
 
 
 def run_jobs(
-    jobs: Mapping[K, Callable[[], T]], large: bool, scheduler: str | None, workers: int | None, progress: Progress
-) -> Iterator[tuple[K, T]]:
-    """Each job's name and result, as it finishes. By default a `large` set gets a worker for each core."""
-    if workers is None:
+    jobs: Mapping[K, Callable[[], T]],
+    keep: Callable[[K, T], None],
+    large: bool,
+    scheduler: str | None,
+    workers: int | None,
+    progress: Progress,
+) -> None:
+    """`keep` gets each job's name and result as it finishes. By default a `large` set gets a worker for each core."""
+    if workers is None and large:
         from dask.system import CPU_COUNT
 
-        workers = CPU_COUNT if large and min(CPU_COUNT, len(jobs)) > 1 else 0
+        workers = CPU_COUNT if min(CPU_COUNT, len(jobs)) > 1 else 0
     if scheduler is not None and jobs:
-        from distributed.comm import get_address_host_port, normalize_address
-
-        with refusing(f"the scheduler {scheduler!r} is not an address like tcp://host:8786"):
-            get_address_host_port(normalize_address(scheduler))
-        yield from _on_dask(scheduler, jobs, progress)
+        _on_dask(scheduler, jobs, keep, progress)
     elif workers and jobs:
         with _local_scheduler(min(int(workers), len(jobs))) as address:
-            yield from _on_dask(address, jobs, progress)
+            _on_dask(address, jobs, keep, progress)
     else:
-        yield from ((name, job()) for name, job in jobs.items())
+        for name, job in jobs.items():
+            keep(name, job())

@@ -25,7 +25,6 @@ from labctl_models.drift import Preset
 from labctl_models.fidelity import GateName
 from labctl_models.records import Record
 from labctl_policies import library
-from labctl_policies.protocol import Unplayable
 from labctl_policies.trial import BLOCK, Trial
 
 _MAX_CHIPS = 100_000
@@ -65,7 +64,7 @@ class _Plan:
 
     def _add(self, about: str, job: Callable[[range], Floats], chips: int, size: int) -> list[str]:
         blocks = [range(first, min(first + size, chips)) for first in range(0, chips, size)]
-        jobs = {library.fingerprint(f"{about} {block}"): functools.partial(job, block) for block in blocks}
+        jobs = {library.fingerprint(f"{about} {block}", 32): functools.partial(job, block) for block in blocks}
         self.jobs |= jobs
         return list(jobs)
 
@@ -92,13 +91,19 @@ class _Plan:
         left = {name: job for name, job in self.jobs.items() if name not in results}
         stage = f"Going on after {len(results)} of {len(self.jobs)} jobs" if results else "Playing the policies"
         progress.advance(stage, len(results) / len(self.jobs))
+
+        def keep(name: str, result: Floats) -> None:
+            library.write_arrays(folder / f"{name}.npz", {"result": result})
+            results[name] = result
+            progress.advance(stage, len(results) / len(self.jobs))
+
         try:
-            for name, result in run_jobs(left, self.work > _LARGE, scheduler, workers, progress):
-                library.write_arrays(folder / f"{name}.npz", {"result": result})
-                results[name] = result
-                progress.advance(stage, len(results) / len(self.jobs))
-        except Unplayable as error:
-            raise JobFailed(f"a policy failed on one of the chips: {error}") from None
+            run_jobs(left, keep, self.work > _LARGE, scheduler, workers, progress)
+        except (BadInput, JobFailed, OSError):
+            raise
+        except Exception as error:  # the policy will be mended, and these results would not be the mended one's
+            shutil.rmtree(folder, ignore_errors=True)
+            raise JobFailed(f"a policy failed on one of the chips: {type(error).__name__}: {error}") from error
         shutil.rmtree(folder, ignore_errors=True)
         return results
 

@@ -86,7 +86,8 @@ def stored_or_trained(task: Task, progress: Progress, calibration_error: float =
     recipe = Recipe(calibration_error=calibration_error)
     with refusing():
         policy = library.find_policy(task, policy_folder(), calibration_error)
-    if policy is None or (policy.coverage.failed and policy.coverage.recipe != recipe):
+    tried = (policy_folder() / library.policy_name(task, recipe)).exists()
+    if policy is None or (policy.coverage.failed and not tried):
         library.save_policy(policy := newly_trained(task, recipe, progress), policy_folder())
     return policy
 

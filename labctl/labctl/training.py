@@ -59,11 +59,15 @@ def sweep(
     paths = [folder / library.policy_name(*run) for run in runs]
     missing = {path: run for path, run in zip(paths, runs, strict=True) if not path.exists()}
     jobs = {path: functools.partial(newly_trained, *run) for path, run in missing.items()}
+    stage = f"Training {len(jobs)} of {len(runs)} policies"
+
+    def keep(_: Path, policy: TrainedPolicy) -> None:
+        library.save_policy(policy, folder)
+        progress.advance(stage, sum(path.exists() for path in jobs) / len(jobs))
+
     if jobs:
-        progress.advance(stage := f"Training {len(jobs)} policies", 0.0)
-        for done, (_, policy) in enumerate(run_jobs(jobs, True, scheduler, workers, progress), 1):
-            library.save_policy(policy, folder)
-            progress.advance(stage, done / len(jobs))
+        progress.advance(stage, 0.0)
+        run_jobs(jobs, keep, True, scheduler, workers, progress)
     with refusing():
         return [library.load_policy(path) for path in paths]
 

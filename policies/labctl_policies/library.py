@@ -21,8 +21,8 @@ SHIPPED = Path(__file__).with_name("weights")
 _MAX_BYTES = 200_000_000
 
 
-def fingerprint(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:10]
+def fingerprint(text: str, digits: int = 10) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:digits]
 
 
 def _design(task: Task) -> str:

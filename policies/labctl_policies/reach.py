@@ -151,16 +151,20 @@ class Landscape:
 
         return error_and_gradient
 
-    def random_starts(self, count: int, rng: np.random.Generator) -> Vector:
-        """Knobs drawn evenly from all that stay within the flux limit."""
+    @property
+    def _ranges(self) -> Vector:
+        """Knobs within these stay within the flux limit."""
         units = self.shape.limit_phi0 / carrier.KNOB_UNITS[0]
-        sizes = np.array([units / 2, np.pi, units / 2]) if self.shape.actions == "carrier" else units
-        return np.asarray(sizes * rng.uniform(-1, 1, (count, self.shape.decisions, self.shape.knobs)))
+        return np.array([units / 2, np.pi, units / 2] if self.shape.actions == "carrier" else [units])
+
+    def random_starts(self, count: int, rng: np.random.Generator) -> Vector:
+        return np.asarray(self._ranges * rng.uniform(-1, 1, (count, self.shape.decisions, self.shape.knobs)))
 
     def gradient_variance(self, rng: np.random.Generator) -> float:
-        """Over random starts, as a mean over the knobs."""
+        """Over random starts, summed over the knobs, each in units of its range."""
         objective = self.objective()
-        return float(np.var([objective(start)[1] for start in self.random_starts(_RANDOM_STARTS, rng)], axis=0).mean())
+        slopes = [self._ranges * objective(start)[1] for start in self.random_starts(_RANDOM_STARTS, rng)]
+        return float(np.var(slopes, axis=0).sum())
 
     def search(self, target: float, rng: np.random.Generator) -> Found:
         """The best that a short tournament finds. It ends as soon as the target is met."""
