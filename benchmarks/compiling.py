@@ -58,7 +58,8 @@ def main():
             sent = [memory for run in runs for memory in waveforms(run.upload)]
             total, twice = sum(map(len, sent)), sum(len(memory) - len(set(memory)) for memory in sent)
             print(
-                f"{rack:<6}{name:<22}{len(programs):>9}{len(runs):>8}{total:>10}{twice:>6}{run_s:>8.1f}{took_s / run_s:>7.3f}"
+                f"{rack:<6}{name:<22}{len(programs):>9}{len(runs):>8}{total:>10}{twice:>6}"
+                f"{run_s:>8.1f}{took_s / run_s:>7.3f}"
             )
 
 

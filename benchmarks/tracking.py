@@ -61,7 +61,9 @@ def logged(lab):
     columns = {key: np.array([row[key] for row in log]) for key in log[0] if key != "levels"}
     clock_s = columns.pop("clock_s")
     design = lab.state.drift.design.replace(levels=log[0]["levels"])
-    return clock_s, lambda rows: design.replace(**{key: column[rows] for key, column in columns.items()})
+    return clock_s, lambda rows: repeated(
+        design.replace(**{key: column[rows] for key, column in columns.items()}), len(clock_s[rows])
+    )
 
 
 def tracked_errors(lab, first_gate):

@@ -203,7 +203,7 @@ class Lab(Workbench):
 
     @staticmethod
     def _starts(job: Job, gate: GateName) -> list[Vector]:
-        """Measured design values change with each bring-up, so they get a short search, and none once there is a gate."""
+        """Measured design values serve one chip, so they get a short search, and none once there is a gate."""
         task, measured = task_for(job.state.drift, gate, None), job.state.drift.spreads is not None
         if job.dry or (measured and gate in job.state.gates):
             return []

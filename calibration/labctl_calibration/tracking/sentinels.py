@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from labctl_calibration.bringup import EXPERIMENTS, course, sweeps
 from labctl_calibration.inference.likelihood import Floats
@@ -13,10 +14,10 @@ from labctl_models.program import Program
 
 _SHOTS, _PI_PULSES = 12, 12
 _MEMORY, _SIGMAS = 0.95, 3.8
-_TOLERANCES = {"discrimination": 0.12, "amplitude": 0.25, "t1": 0.2}
-"""The deviations that matter, in sigmas of one shot: 0.12 of a cloud, 0.6 % of a π pulse, and about a third of T1."""
+_TOLERANCES = {"discrimination": 0.2, "amplitude": 0.25, "t1": 0.2}
+"""The deviations that matter, in sigmas of one shot: a fifth of a cloud, 0.6 % of a π pulse, and about a third of T1."""
 
-_SHARES = {"discrimination": 0.3, "amplitude": 0.5, "t1": 1.0}
+_SHARES = {"discrimination": 0.2, "amplitude": 0.5, "t1": 1.0}
 REASONS = {
     "discrimination": "the IQ clouds had moved",
     "amplitude": "the π pulses had drifted",
@@ -40,11 +41,13 @@ def _cloud_deviations(state: LabState, points: Shots) -> tuple[Floats, Floats]:
     """For each qubit: how far the shots lie from the centres of levels 0 and 1, and how widely they scatter."""
     sums, counts = [], []
     for clouds, column in zip(state.bench.clouds, points.T, strict=True):
-        misses = (column - clouds.centres()[levels := clouds.classify(column)]) / clouds.sigma_v
-        for chosen in (misses[levels == 0], misses[levels == 1]):
-            sums += [chosen.real.sum(), chosen.imag.sum()]
-            counts += [len(chosen)] * 2
-        sums, counts = [*sums, np.sum(np.abs(misses) ** 2 / 2 - 0.96)], [*counts, len(misses)]  # the tails are cut off
+        misses = (column[:, None] - clouds.centres()) / clouds.sigma_v
+        # Each shot is shared among the clouds. Giving it to the nearest would cut off their tails.
+        sizes = np.bincount(clouds.classify(column), minlength=3) @ np.linalg.inv(clouds.confusion())
+        shares = special.softmax(np.log(np.maximum(sizes, 0.5)) - np.abs(misses) ** 2 / 2, axis=1)
+        moved = np.sum(shares * misses, 0)[:2]
+        sums += [*moved.real, *moved.imag, np.sum(shares * (np.abs(misses) ** 2 / 2 - 1))]
+        counts += [*np.tile(shares.sum(0)[:2], 2), len(column)]
     return np.array(sums), np.array(counts, float)
 
 

@@ -23,16 +23,19 @@ from labctl_models.program import Program
 Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "tune"]
 
 _SHORTEST_S, _LONGEST_S = 120.0, 3600.0
-_HEADROOM = 4.5
+_HEADROOM = 5
 """The drift's mean cost until the next check may be this part of the room below the target. About 1 % then pass it."""
 
-_JUMP_SHARE = 0.02
+_JUMP_SHARE = 0.017
 """The share of the time that may pass between a jump and the check that finds it."""
 
 _WORTH, _WAVEFORM_WORTH = 0.12, 0.3
 """The share of the room between the best error and the target that a correction must win."""
 
-_JUMP_ODDS, _PLAN_CHECKS, _RETUNE_FACTOR = 20, 50, 1.3
+_SIGNIFICANCE = 5
+"""Noise alone promises gains of a few times the belief's ignorance. Unless the target is near, more is asked."""
+
+_JUMP_ODDS, _PLAN_CHECKS, _RETUNE_FACTOR = 50, 50, 1.3
 
 
 class Verdict(NamedTuple):
@@ -134,7 +137,8 @@ class Tracker:
         found = now = self._outlook(state)
         action: Action = "none"
         room, name = self._room(state, found), self.gate
-        worth = max(_WORTH * room, 2 * found.ignorance) if found.error < self.target else _WORTH * room / 4
+        urgent = found.error > self.target - room / 2 and found.decoherence < self.target
+        worth = max(_WORTH * room, found.ignorance * (not urgent) * _SIGNIFICANCE)
         steps: dict[Action, Callable[[], LabState]] = {
             "z phases": lambda: corrections.rephased(state, name),
             "bias": lambda: corrections.rebiased(state, name, context.device.limits.bias_phi0),
