@@ -38,7 +38,9 @@ class Database:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version != FORMAT_VERSION:
                 raise BadInput(f"{path} has format version {version}, and this labctl reads {FORMAT_VERSION}")
-            self.device, self.drift = db.execute("SELECT device, drift FROM lab").fetchone()
+            if not (settings := db.execute("SELECT device, drift FROM lab").fetchone()):
+                raise JobFailed(f"{path} is damaged: it has lost the lab's settings")
+            self.device, self.drift = settings
 
     @classmethod
     def create(cls, path: Path, device: str, drift: str) -> "Database":

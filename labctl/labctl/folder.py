@@ -75,6 +75,8 @@ class LabFolder:
             raise BadInput(f"there is no lab in {self.path}; create one with `labctl init`")
         self._database = Database(self.path / DATABASE)
         self._ledger, self._history = Ledger(self._database), History(self._database)
+        if not self._history.entries(last=1):
+            raise JobFailed(f"{self.path / DATABASE} is damaged: it has lost the lab's history")
         if mend and self._left_live():
             with contextlib.suppress(Busy), self._writing():
                 pass

@@ -54,7 +54,8 @@ def test_a_folder_name_stays_text(cli, tmp_path):
     assert "[bold]x" in cli("init", "[bold]x", cwd=tmp_path).stdout
 
 
-def test_reading_a_lab_does_not_import_jax(tuned):
-    command = [sys.executable, "-X", "importtime", "-m", "labctl", "status", "--lab", tuned.path]
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "labctl_data.ledger" in imported and " jax" not in imported
+@pytest.mark.parametrize("word", ["--help", "status", "ledger"])
+def test_reading_a_lab_imports_no_heavy_library(tuned, word):
+    command = [sys.executable, "-X", "importtime", "-m", "labctl", word]
+    imported = subprocess.run(command, cwd=tuned.path.parent, capture_output=True, text=True, check=True).stderr
+    assert "labctl_data.ledger" in imported and not any(f" {name}" in imported for name in ("jax", "qcodes", "numpy"))
