@@ -13,7 +13,7 @@ import numpy as np
 
 import labctl
 
-SHORT = {"drift": "seen", "duration_ns": 36, "effort": 0.25}
+SHORT = {"drift": "seen", "duration_ns": 36, "effort": 0.15}
 RWA = {"algo": "ppo", "device": "rwa"}
 COMPARISONS = {
     "focus": (

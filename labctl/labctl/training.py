@@ -24,7 +24,7 @@ MAX_SEEDS = 1000
 
 
 class Run(Record):
-    """One seed's errors on the test chips. `steps_to_target` is when the validation chips' median first met it."""
+    """One seed's errors on the test chips. `steps_to_target` is when PPO first met it on the validation chips."""
 
     seed: int
     median_free_z_error: float
@@ -36,10 +36,11 @@ class Run(Record):
 
     @classmethod
     def of(cls, coverage: Coverage, target: float) -> "Run":
+        curve = coverage.learning_curve if coverage.recipe.algo == "ppo" else ()
         return cls(
             **coverage.model_dump(include=set(cls.model_fields)),
             seed=coverage.recipe.seed,
-            steps_to_target=next((steps for steps, error in coverage.learning_curve if error <= target), None),
+            steps_to_target=next((steps for steps, error in curve if error <= target), None),
             failed=coverage.median_free_z_error > target,
         )
 
