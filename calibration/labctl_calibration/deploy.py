@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labctl_calibration import gate_check
+from labctl_calibration import gate_check, probes
 from labctl_calibration.calibrate import rebiased
 from labctl_calibration.identify import identify
 from labctl_calibration.learning import Context
@@ -27,24 +27,9 @@ def probe_programs(state: LabState, flux_phi0: NDArray[np.float64], line: Filter
     """These samples in each of `measurement.SETTINGS`."""
     rate = state.drift.design.sample_rate_gsps
     samples = line.playable(np.pad(flux_phi0, (0, QUIET_NS * rate)), QUIET_NS * rate)[: len(flux_phi0)]
-    flux_ns = PULSE_NS // 2 + measurement.MARGIN_NS
-    last_ns = flux_ns + math.ceil(len(samples) / rate) + measurement.MARGIN_NS - PULSE_NS // 2
-
-    def program(setting: measurement.Setting) -> Program:
-        drives = [drive.pulse(0, angle) for drive, angle in zip(state.drives, setting.angles_rad, strict=True) if angle]
-        if setting.axis_rad is not None:
-            drives += [drive.pulse(last_ns, math.pi / 2, setting.axis_rad) for drive in state.drives]
-        return Program(
-            drives=tuple(drives),
-            flux=(FluxPulse(start_ns=flux_ns, samples_phi0=tuple(samples)),),
-            readout=state.readout.replace(start_ns=last_ns + PULSE_NS),
-            sample_rate_gsps=rate,
-            bias_phi0=state.bias_phi0,
-            predistortion=line,
-            shots=shots,
-        )
-
-    return [program(setting) for setting in measurement.SETTINGS]
+    flux, busy_ns = [FluxPulse(start_ns=PULSE_NS, samples_phi0=tuple(samples))], math.ceil(len(samples) / rate)
+    settings = (probes.probe(state, prepared, busy_ns, flux, line) for prepared in measurement.PREPARATIONS)
+    return [program.replace(shots=shots) for programs in settings for program in programs]
 
 
 @dataclasses.dataclass

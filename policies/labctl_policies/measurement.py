@@ -1,7 +1,6 @@
 """What a closed-loop policy measures of its pulse so far, and the differentiable model of that which trains it."""
 
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,19 +16,10 @@ from labctl_models.kernel import evolve, step_maps
 from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
 from labctl_policies.population import Setup
 
+PREPARATIONS = ("10", "01", "11", "++", "+0")
+SETTINGS = tuple((start, axis) for start in PREPARATIONS for axis in ((0, math.pi / 2) if "+" in start else (None,)))
+"""How the qubits are prepared, and the axis about which both are turned by π/2 after the flux, if they are."""
 
-class Setting(NamedTuple):
-    """Turn each qubit about X and play the flux. Then, if `axis_rad` is given, turn both by π/2 about that axis."""
-
-    angles_rad: tuple[float, float]
-    axis_rad: float | None = None
-
-
-_PI = math.pi
-SETTINGS = (
-    *(Setting(angles) for angles in ((_PI, 0), (0, _PI), (_PI, _PI))),
-    *(Setting(angles, axis) for angles in ((_PI / 2, _PI / 2), (_PI / 2, 0)) for axis in (0, _PI / 2)),
-)
 VALUES = len(SETTINGS) * OUTCOMES
 MARGIN_NS = 10
 """From the middle of the first pulses to the flux, and from the flux's last whole ns to the middle of the last."""
@@ -45,13 +35,13 @@ def _turn(angle_rad: float, axis_rad: float = 0.0) -> NDArray[np.complex128]:
     return np.array([[c, -s.conjugate(), 0], [s, c, 0], [0, 0, 1]])
 
 
-def _last_pulses(setting: Setting) -> NDArray[np.complex128]:
-    turn = np.eye(3) if setting.axis_rad is None else _turn(_PI / 2, setting.axis_rad)
+def _last_pulses(axis_rad: float | None) -> NDArray[np.complex128]:
+    turn = np.eye(3) if axis_rad is None else _turn(math.pi / 2, axis_rad)
     return np.asarray(np.kron(np.kron(turn, turn), np.eye(3))[:, _STATES @ [9, 3, 1]], complex)
 
 
-_FIRST = np.array([np.kron(*(_turn(angle)[:2, :2] for angle in setting.angles_rad)) for setting in SETTINGS])
-_LAST = np.array([_last_pulses(setting) for setting in SETTINGS])
+_FIRST = np.array([np.kron(*(_turn("0+1".index(q) * math.pi / 2)[:2, :2] for q in start)) for start, _ in SETTINGS])
+_LAST = np.array([_last_pulses(axis) for _, axis in SETTINGS])
 _THERMAL = np.kron(*[[1 - _BENCH.thermal_population, _BENCH.thermal_population]] * 2)
 
 
