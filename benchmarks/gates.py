@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import labctl
-from labctl_drivers.backends.simulated import Simulation
+from labctl_drivers.backends.fridge import Simulation
 from labctl_models.scoring import score
 
 COLUMNS = ("free_z", "coherent", "repeated", "total", "predicted", "growth", "ns", "shots", "batches")
