@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -9,13 +10,14 @@ from scipy import special
 
 from labctl_calibration import probes
 from labctl_calibration.inference import grid
-from labctl_calibration.inference.ageing import aged
+from labctl_calibration.inference.ageing import aged, moments
 from labctl_calibration.inference.choice import Probe, choose, ensemble
-from labctl_calibration.inference.likelihood import Floats, Likelihood
+from labctl_calibration.inference.likelihood import LANES, Floats, Likelihood
+from labctl_calibration.inference.peaks import climb
 from labctl_calibration.learning import Context, Study, fit, learn, play, retuned
 from labctl_calibration.state import LabState
 from labctl_data.errors import JobFailed
-from labctl_models.belief import Batch
+from labctl_models.belief import Anchor, Batch
 from labctl_models.chip import BIAS_LIMIT_PHI0, Chip
 from labctl_models.drift import FLUX_WANDER_PHI0, QUBIT_WANDER_GHZ
 from labctl_models.scoring import batch_frequencies
@@ -83,8 +85,13 @@ def odds_of_a_jump(state: LabState, batch: Batch, rng: np.random.Generator) -> f
     steps[:, :3] = np.diag([QUBIT_WANDER_GHZ, QUBIT_WANDER_GHZ, FLUX_WANDER_PHI0] / belief.prior.half_widths()[:3])
     moved = belief.sample(3 * len(sizes), rng) + np.kron(steps, sizes[:, None])
     likelihood = Likelihood(belief.prior, state.bench, [batch], belief.exact)
-    jumped, stayed = likelihood.log(moved), likelihood.log(belief.sample(len(sizes), rng))
-    return float(np.exp(min(special.logsumexp(jumped) - special.logsumexp(stayed), 100))) / 3
+    jumped = special.logsumexp(likelihood.log(moved)) - np.log(len(moved))
+    # Samples would miss the peak if the batch narrows the belief much, so the belief's side is by Laplace's method.
+    mean, covariance = moments(belief)
+    staying = replace(likelihood, anchor=Anchor(mean=mean, precision=np.linalg.inv(covariance)))
+    starts = np.vstack([mean, belief.sample(LANES - 1, rng)])
+    stayed = climb(staying, starts[np.argsort(-staying.log(starts))[:2]])[0].log_mass
+    return float(np.exp(min(jumped - stayed + np.linalg.slogdet(covariance)[1] / 2, 100)))
 
 
 def confirmed(context: Context, state: LabState) -> LabState:
@@ -95,7 +102,7 @@ def confirmed(context: Context, state: LabState) -> LabState:
         if np.any(variances[:3] > (state.known.prior.half_widths()[:3] / 5) ** 2):
             raise grid.Contradiction  # it is hardly better than the prior
         state = retuned(state.replace(belief=aged(state.known, variances, context.rng)))
-        return learn(context, fit(context, state, _confirming(context, state)), _study(context, _BATCH_SHOTS, 0))
+        return learn(context, fit(context, state, _confirming(context, state)), _study(context, _BATCH_SHOTS[:3], 0))
     return fit(context, state, _confirming(context, state))
 
 

@@ -60,7 +60,8 @@ def ramsey(state: LabState) -> Iterator[Probe]:
 
 def ramsey_ladder(state: LabState) -> Iterator[Probe]:
     """Delays a factor of three apart. No jump in frequency can bring them all back into phase."""
-    delay_ns = 0.8 * _longest_delay_ns(state)
+    sigma_ghz = max(state.calibrated.dressed_q1_ghz.sigma, state.calibrated.dressed_q2_ghz.sigma, 1e-9)
+    delay_ns = 0.8 * min(_longest_delay_ns(state), 1 / (TAU * sigma_ghz))
     while delay_ns > PULSE_NS:
         yield probe(state, "++", round(delay_ns) - PULSE_NS // 2)
         delay_ns /= 3

@@ -81,12 +81,13 @@ class Tally(Record):
 class Watch(Record):
     """What `track` has learnt.
 
-    `free_z` is the least free-Z error that the waveform has had, and `model_gap` what an inexact model misses of the
-    gate's error. `retuned_to` is the error at which the last tune missed the target.
+    `free_z` is the least free-Z error that the waveform of `gate` has had, and `model_gap` what an inexact model misses
+    of its error. `retuned_to` is the error at which the last tune missed the target.
     """
 
     rates: Rates = Rates()
     tallies: dict[str, Tally] = {}  # noqa: RUF012 (pydantic copies it)
+    gate: GateName | None = None
     free_z: float | None = None
     model_gap: float = 0.0
     retuned_to: float = 0.0
@@ -172,6 +173,7 @@ class LabState(Record):
         summary: Summary = {"bias_phi0": self.bias_phi0}
         if self.standings:
             open_ones = {f"bringup.{name}": text for name, text in self.standings.items() if text != "measured"}
+            summary["design"] = "as given" if self.drift.spreads is None else "measured"
             summary |= self._settings() | open_ones | {"bringup": "incomplete" if open_ones else "up to date"}
         for name, value in self.calibration or ():
             if isinstance(value, Estimate):

@@ -30,6 +30,11 @@ class Decisions:
             row = (timestamp(), *dataclasses.astuple(decision))
             db.execute("INSERT INTO decisions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
+    def last_target(self, gate: str) -> float | None:
+        with self._database.transaction() as db:
+            row = db.execute("SELECT target FROM decisions WHERE gate = ? ORDER BY id DESC LIMIT 1", (gate,)).fetchone()
+        return float(row[0]) if row else None
+
     def entries(self, last: int = -1) -> list[Decision]:
         """All decisions, or the `last` few, oldest first."""
         with self._database.transaction() as db:

@@ -14,6 +14,9 @@ class Cost:
     batches: int = 0
     device_time_s: float = 0.0
 
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(self.shots + other.shots, self.batches + other.batches, self.device_time_s + other.device_time_s)
+
 
 @dataclass(frozen=True)
 class Account:

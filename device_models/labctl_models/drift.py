@@ -128,6 +128,14 @@ class Drift(Record):
         spreads = {name: min(size, most.get(name, size)) for name, size in spreads.items()} | {"skew_rad": 0.5}
         return cls(design=measured, preset="rough", spreads=spreads, uncertainty=uncertainty)
 
+    def moved_to(self, measured: Chip) -> "Drift":
+        """A box about new design values. A chip whose line is known to be as designed keeps its fewer coordinates."""
+        if self.preset in ("rough", "new"):
+            return Drift.around(measured, self.uncertainty and self.uncertainty.after(self.design, measured))
+        preset: Preset = "hidden" if self.preset == "hidden" else "seen"
+        spreads = {name: high for name, (_, high) in _ranges(measured, preset).items()}
+        return Drift(design=measured, preset=preset, spreads=spreads)
+
     def covariance(self) -> NDArray[np.float64] | None:
         """In the box's coordinates, where the design was measured. The qubits and the flux may have drifted since."""
         if self.uncertainty is None:

@@ -108,7 +108,7 @@ def timeline(decisions: Sequence[Decision]) -> list[Panel]:
     hours = (np.array([one.clock_s for one in decisions]) - [one.clock_s for one in decisions[:1]]) / 3600
 
     def error(axes: Axes) -> None:
-        both = np.ravel([(one.found_error if one.found_error < 1 else np.nan, one.error) for one in decisions])
+        both = np.ravel([[e if e < 1 else np.nan for e in (one.found_error, one.error)] for one in decisions])
         axes.semilogy(hours.repeat(2), both, linewidth=1, label="error, by the belief")
         axes.plot(hours, [one.target for one in decisions], "--", color="C6", linewidth=1, label="target")
         for number, action in enumerate(dict.fromkeys(one.action for one in decisions if one.action != "none"), 1):

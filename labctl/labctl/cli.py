@@ -28,9 +28,11 @@ def _fail(message: object, status: int) -> NoReturn:
 
 
 def _interrupt_again(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a garbage-collector callback, and JAX has one."""
+    """Python drops a Ctrl-C or SIGTERM that lands in a garbage-collector callback, and JAX has one."""
     if lost.exc_type is KeyboardInterrupt:
         threading.Timer(0.01, _thread.interrupt_main).start()
+    elif isinstance(ending := lost.exc_value, SystemExit) and isinstance(ending.code, int) and ending.code > 128:
+        threading.Timer(0.01, _thread.interrupt_main, [ending.code - 128]).start()
     else:
         sys.__unraisablehook__(lost)
 

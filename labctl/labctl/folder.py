@@ -82,7 +82,7 @@ class LabFolder:
                 pass
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self, mend: bool = True) -> Iterator[None]:
         """The operating system frees the lock if its holder dies."""
         import filelock  # slow to import, and readers take no lock
 
@@ -91,7 +91,7 @@ class LabFolder:
         except filelock.Timeout:
             raise Busy(f"another command is using the lab in {self.path}; stop it, or wait for it to end") from None
         with held:
-            if self._left_live():
+            if mend and self._left_live():
                 self._mend()
             yield
 
@@ -113,6 +113,9 @@ class LabFolder:
     @property
     def has_instruments(self) -> bool:
         return bool(self._database.device == "qcodes")
+
+    def _switched_off(self) -> bool:
+        return (self.path / "outputs.off").exists()
 
     def _rack(self) -> "RackDevice":
         from labctl import instrument_lab  # slow to import

@@ -140,8 +140,9 @@ class Lab(Workbench):
         state = self.state
         name = self._gate_name(state, gate) if gate is None and state.gates else gate or "sqrt_iswap"
         check_choice("the gate", name, GateName)
-        decisions, say = Decisions(self._database), lambda line: None if self.quiet else print(line, file=sys.stderr)
-        return Tracking(self._job, self._tuned, decisions, not self.has_instruments, say).run(hours, target, name)
+        say = (lambda line: None) if self.quiet else functools.partial(print, file=sys.stderr)
+        switched_off = self._switched_off if self.has_instruments else None
+        return Tracking(self._job, self._tuned, Decisions(self._database), say, switched_off).run(hours, target, name)
 
     def estimate_tune(
         self, gate: GateName = "sqrt_iswap", target: float | None = None, hold_hours: float = 1.0

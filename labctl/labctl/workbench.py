@@ -106,7 +106,7 @@ class Workbench(LabFolder):
 
     def off(self) -> instrument_lab.Off:
         """Turn the pulses and the RF off, and ramp every DC bias to zero."""
-        with self._writing():
+        with self._writing(mend=False):
             return instrument_lab.off(self._rack()) if self.has_instruments else instrument_lab.Off(biases=[])
 
     def dry_run(self, routine: Callable[Concatenate[Self, P], object], *args: P.args, **kwargs: P.kwargs) -> DryRun:

@@ -124,6 +124,17 @@ def test_the_next_command_mends_a_hard_kill_and_says_so(rack, tmp_path, capsys):
     assert_parked(lab, serving)
 
 
+def test_what_off_could_not_finish_is_mended_to_zero_and_not_to_the_idle_point(rack):
+    lab, serving = rack
+    play(lab, BIASED)
+    lab.off()
+    (marker := lab.path / "outputs.live").write_bytes(bytes(marker.resolve()))
+    Lab(lab.path).status()
+    assert_parked(lab, serving, 0)
+    play(lab, BIASED)
+    assert_parked(lab, serving)
+
+
 def test_check_and_dry_runs_and_refusals_touch_no_output(rack):
     lab, serving = rack
     checked = lab.check()

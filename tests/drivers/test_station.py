@@ -45,6 +45,11 @@ def test_an_example_as_windows_saves_it_makes_a_lab_that_wants_a_bring_up(tmp_pa
         ("    address: TCPIP0::192.0.2.14", "    adress: TCPIP0::192.0.2.14", "adress"),
         ("qcodes.instrument_drivers.yokogawa.YokogawaGS200", "os.system", "not a subclass of Instrument"),
         ("YokogawaGS200\n", "YokogawaGS200\n    parameters: {voltage: {initial_value: 1}}\n", "would jump"),
+        (
+            "YokogawaGS200\n",
+            "YokogawaGS200\n    add_parameters: {v: {source: voltage, initial_value: 1}}\n",
+            "would jump",
+        ),
         ("YokogawaGS200\n", "YokogawaGS200\n    parameters: {voltage: {limit: [0, 1]}}\n", "limit"),
     ],
 )

@@ -14,7 +14,7 @@ from labctl_models.predistortion import Filter
 
 UNLIKE_THE_DESIGN = {"q1_ghz": 4.24, "q2_ghz": 4.06, "g1_ghz": 0.083, "g2_ghz": 0.064, "eta1_ghz": -0.24}
 UNLIKE_THE_DESIGN |= {"flux_offset_phi0": -0.03, "flux_gain": 0.94, "tail_amplitude": -0.06, "tail_tau_ns": 16}
-UNLIKE_THE_DESIGN |= {"t1_q1_us": 35, "t2_q1_us": 40, "levels": 4}
+UNLIKE_THE_DESIGN |= {"t1_q1_us": 35, "t2_q1_us": 40, "levels": 4, "g12_ghz": 0.006}
 
 
 @pytest.fixture(scope="module")

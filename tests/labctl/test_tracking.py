@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from labctl import Lab
+from labctl import BudgetExceeded, Lab
 from labctl_calibration import knobs
 from labctl_calibration.fox import ERROR_PER_COST, Fox
 from labctl_drivers.backends.fridge import Fridge, Simulation
@@ -66,6 +66,14 @@ def test_without_drift_the_gate_stays_as_it_is(tuned, error):
     gate = tuned.state.gate().gate
     tracked = tuned.track(0.6, 1.3 * error(tuned))
     assert tuned.state.gate().gate == gate and tracked.hours_on_target == pytest.approx(0.6)
+
+
+def test_a_jump_that_the_budget_cannot_follow_leaves_the_gate_stale_and_is_logged(tuned, truth):
+    truth(tuned, flux_offset_phi0=1e-3, q1_ghz=3e-4)
+    tuned.budget(tuned.ledger().total_shots + 250)
+    with pytest.raises(BudgetExceeded):
+        tuned.track()
+    assert tuned.state.gate().stale and tuned.decisions().rows[-1].action == "failed"
 
 
 def test_it_repairs_the_readout_and_the_pulses(tuned, error):

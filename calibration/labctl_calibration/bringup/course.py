@@ -1,5 +1,6 @@
 """Run experiments in the order of their needs, and keep account of which are missing or stale."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ _CHECK_SHARE, _RETRY_SHARE = 0.4, 3
 _DRIFTING = ("ramsey", "flux_curve", "chevron")
 """Even where all else is as designed, these are not known without a calibration."""
 
-_VITAL = ("discrimination", "amplitude")
+_VITAL = ("discrimination", "amplitude", "chevron", "cryoscope")
 """Every likelihood rests on these, so no gate is tuned while they are stale."""
 
 
@@ -34,11 +35,14 @@ def unmeasured(state: LabState) -> LabState:
     return state.replace(standings=dict.fromkeys(EXPERIMENTS, "missing"))
 
 
+def _lacking(name: str, standing: str) -> bool:
+    return standing == "missing" or (name in _VITAL and standing.startswith("stale"))
+
+
 def check_ready(state: LabState) -> None:
     """Raises JobFailed unless the lab knows enough to calibrate and to tune gates."""
     for name, standing in state.standings.items():
-        lacking = standing in ("missing", "given") and not EXPERIMENTS[name].optional
-        if lacking or (name in _VITAL and standing.startswith("stale")):
+        if (standing == "given" or _lacking(name, standing)) and not EXPERIMENTS[name].optional:
             why = "given but not checked" if standing == "given" else standing
             raise JobFailed(f"the lab's {name} is {why}; run `labctl bringup` first")
 
@@ -71,15 +75,11 @@ def measure(context: Context, state: LabState, experiment: Experiment, share: fl
     """What was given gets a cheap check first. What is refused gets a wider search, with more shots."""
     play: Callable[[Sequence[Plan], float], tuple[LabState, Fit]] = functools.partial(_play, context, state, experiment)
     if state.standings.get(experiment.name) == "given":
-        try:
+        with contextlib.suppress(Refused):
             if not experiment.moved(state, (checked := play(experiment.rounds, _CHECK_SHARE))[0]):
                 return checked
-        except Refused:
-            pass
-    try:
+    with contextlib.suppress(Refused):
         return play(experiment.rounds, share)
-    except Refused:
-        pass
     try:
         return play([*filter(None, [experiment.wider]), *experiment.rounds], _RETRY_SHARE)
     except Refused as refusal:
@@ -106,13 +106,16 @@ class Course:
         name = experiment.name
         context.say(f"Measuring {name.replace('_', ' ')}")
         new, found = measure(context, old, experiment)
-        first_time, standings = old.standings.get(name) == "missing", old.standings | {name: "measured"}
-        if not (first_time or experiment.optional or experiment.moved(old, new)):
+        standing, standings = old.standings.get(name, ""), old.standings | {name: "measured"}
+        moved, outdated = experiment.moved(old, new), _lacking(name, standing)
+        if not (moved or outdated or experiment.optional):
             self.outcomes.append(Outcome(name, "confirmed", found))
             return old.replace(standings=standings)
-        self.outcomes.append(Outcome(name, "measured" if first_time or experiment.optional else "corrected", found))
-        for other in EXPERIMENTS.values():
+        self.outcomes.append(Outcome(name, "measured" if outdated or experiment.optional else "corrected", found))
+        for other in EXPERIMENTS.values() if moved else ():
             if name in other.needs and standings.get(other.name, "measured") == "measured":
                 standings[other.name] = f"stale: {name} has changed"
         new = new.replace(standings=standings)
-        return new if experiment.optional else new.replace(belief=None, calibration=None).with_stale_gates()
+        if experiment.optional:
+            return new
+        return new.replace(belief=None, calibration=None).with_stale_gates()

@@ -59,5 +59,10 @@ def _setting(state: LabState) -> list[float]:
 
 
 EXPERIMENT = Experiment(
-    "cryoscope", needs=("flux_delay",), rounds=(_plan,), fit=_fit, update=chip_fit.with_chip, setting=_setting
+    "cryoscope",
+    needs=("flux_curve", "chevron", "flux_delay"),
+    rounds=(_plan,),
+    fit=_fit,
+    update=chip_fit.with_chip,
+    setting=_setting,
 )

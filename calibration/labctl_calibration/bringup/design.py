@@ -8,7 +8,6 @@ from labctl_calibration.fits.least_squares import Array
 from labctl_calibration.fits.result import Refused
 from labctl_calibration.state import LabState
 from labctl_models.chip import BIAS_LIMIT_PHI0, Chip
-from labctl_models.drift import Drift
 from labctl_models.forward import repeated
 from labctl_models.hamiltonian import Frequencies
 from labctl_models.scoring import batch_frequencies
@@ -48,8 +47,7 @@ def with_design(state: LabState, **values: float) -> LabState:
         design = chip.updated({key: float(value) for key, value in values.items()})
     except ValueError as error:
         raise Refused(f"the fit gives a chip that cannot be: {error}") from None
-    uncertainty = state.drift.uncertainty and state.drift.uncertainty.after(chip, design)
-    return state.replace(drift=Drift.around(design, uncertainty), belief=None, calibration=None)
+    return state.replace(drift=state.drift.moved_to(design), belief=None, calibration=None)
 
 
 def with_qubits_at(state: LabState, frequencies_ghz: ArrayLike) -> LabState:

@@ -46,38 +46,41 @@ def _sweep(state: LabState, limits: Limits, nearest: float, points: int) -> list
     away = design.gaps(state.best_chip, biases)
     safe = biases[away >= min(nearest, np.sort(away)[-20])]
     picks = np.linspace(safe.min(), safe.max(), points)
-    return [program for bias in picks for program in fringes(at_bias(state, bias), _DELAYS_NS, 24)]
+    return [
+        sweeps.program(there, 20, pulses)
+        for there in (at_bias(state, bias) for bias in picks)
+        for drive in there.drives  # one at a time, since their ZZ is not known yet
+        for delay_ns in _DELAYS_NS
+        for pulses in quadratures(drive, delay_ns)
+    ]
 
 
 def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
-    chip, each = state.best_chip, 2 * len(_DELAYS_NS)
-    biases, delays_ns = np.array([program.bias_phi0 for program in programs[::each]]), np.array(_DELAYS_NS)
-    phasors = np.tensordot((2 * sweeps.excited(state, shots) - 1).reshape(len(biases), -1, 2, 2), [1, 1j], (2, 0))
+    chip, shape, delays_ns = state.best_chip, (-1, 2, len(_DELAYS_NS), 2), np.array(_DELAYS_NS)
+    biases = np.reshape([program.bias_phi0 for program in programs], shape)[:, 0, 0, 0]
+    driven = sweeps.excited(state, shots)[np.arange(len(programs)), [p.drives[0].qubit - 1 for p in programs]]
+    phasors = (2 * driven - 1).reshape(shape) @ [1, 1j]
     if np.abs(phasors).mean() < 0.4:
         raise Refused("the fringes vanish as the bias moves, so the coupler is nearer the qubits than its design")
-    driven_ghz = [[sweeps.pulses_on(program, q)[0].frequency_ghz for program in programs[::each]] for q in (1, 2)]
-    found_ghz = driven_ghz + np.array([[detuning_ghz(delays_ns, one) for one in qubit.T] for qubit in phasors.T])
+    driven_ghz = np.reshape([program.drives[0].frequency_ghz for program in programs], shape)[..., 0, 0]
+    found_ghz = (driven_ghz + np.array([[detuning_ghz(delays_ns, one) for one in both] for both in phasors])).T
+    noise_ghz = 1.3 / (TAU * delays_ns.max() * programs[0].shots ** 0.5)
+    if np.ptp(found_ghz, axis=1).min() < 10 * noise_ghz:
+        raise Refused("the qubits do not move with the bias; is the flux line connected?")
+    if np.ravel(np.diff(found_ghz[:, [0, -1]])) @ np.ravel(np.diff(design.at_biases(chip, biases[[0, -1]])[:2])) < 0:
+        raise Refused("the qubits move the wrong way with the bias; check the sign of volts_per_phi0")
     # The design values join the data with these sigmas: the curve alone hardly tells a coupling from an offset.
     sigmas = {"flux_offset_phi0": 0.05, "flux_gain": 0.08, "g1_ghz": chip.g1_ghz / 6, "g2_ghz": chip.g2_ghz / 6}
     start = {key: getattr(chip, key) for key in (*sigmas, "q1_ghz", "q2_ghz")}
 
     def model(places: Array, **values: float) -> Array:
-        at = design.at_biases(chip.replace(**values), biases)
-        return np.append(np.add(at[:2], at.zz_ghz / 2), [values[key] for key in sigmas])
+        return np.append(design.at_biases(chip.replace(**values), biases)[:2], [values[key] for key in sigmas])
 
-    noise_ghz = 1.3 / (TAU * delays_ns.max() * programs[0].shots ** 0.5)
     data, noise = np.r_[found_ghz.ravel(), list(start.values())[:4]], [noise_ghz] * found_ghz.size + [*sigmas.values()]
     starts = (start | {"flux_offset_phi0": chip.flux_offset_phi0 + step} for step in (1e-4, -0.03))
     best = solve(model, np.arange(len(data)), data, *starts, noise=noise)
-    if np.ptp(found_ghz, axis=1).min() < 10 * noise_ghz:
-        raise Refused("the qubits do not move with the bias; is the flux line connected?")
     if best.squares > _MOST_MISFIT * best.freedom:
         raise Refused("the qubits do not move with the bias as a coupler near the design's would make them")
-    if (
-        best.best["flux_gain"] < 0.6
-        or np.prod(np.diff(found_ghz[0, [0, -1]]) * np.diff(best.fitted[[0, len(biases) - 1]])) < 0
-    ):
-        raise Refused("the qubits move the wrong way with the bias; check the sign of volts_per_phi0")
     curves = [
         Curve(title=f"Qubit {q}: flux curve", x_label="bias (Φ0)", y_label="frequency (GHz)", x=biases, y=y, fitted=fit)
         for q, y, fit in zip((1, 2), found_ghz, best.fitted[: found_ghz.size].reshape(2, -1), strict=True)

@@ -38,6 +38,8 @@ def _tail(predistortion: Filter, rate_gsps: int) -> dict[str, float]:
         step = predistortion.inverse().apply(np.ones(len(times_ns)))
     except ValueError:
         raise ValueError("predistortion: the filter has no stable inverse, so it undoes no flux line") from None
+    if step[-1] <= 0:
+        raise ValueError("predistortion: the filter turns the flux over; put the sign in volts_per_phi0")
     if np.ptp(step) < 1e-4 * abs(step[-1]):
         return {"tail_amplitude": 0.0}
     start = {"gain": step[-1], "size": step[0] / step[-1] - 1, "tau_ns": 15.0}
@@ -64,9 +66,23 @@ class Given(Record):
     bias_phi0: float | None = pydantic.Field(None, ge=-design.USABLE_BIAS_PHI0, le=design.USABLE_BIAS_PHI0)
     predistortion: Filter | None = None
 
+    @pydantic.field_validator("*", mode="before")
+    @classmethod
+    def _no_truth_values(cls, value: object) -> object:
+        if any(isinstance(part, bool) for part in (value if isinstance(value, list) else [value])):
+            raise ValueError("true and false are not numbers")
+        return value
+
+    @pydantic.field_validator("readout_ghz", "drive_ghz")
+    @classmethod
+    def _apart(cls, pair: tuple[float, float] | None) -> tuple[float, float] | None:
+        if pair and abs(pair[0] - pair[1]) < 0.03:
+            raise ValueError("the two must differ by at least 0.03")
+        return pair
+
     def applied(self, state: LabState) -> LabState:
         """The state with these values, which bring-up has yet to check."""
-        values = self.model_dump(exclude_none=True)
+        values, usual_ns = self.model_dump(exclude_none=True), state.readout.duration_ns
         names = {"window_delay_ns": "time_of_flight_ns", "frequencies_ghz": "readout_ghz"}
         names |= {"amplitudes": "readout_amplitudes", "duration_ns": "readout_duration_ns"}
         state = state.replace(
@@ -74,6 +90,10 @@ class Given(Record):
             standings=state.standings | {name: "given" for key in values for name in _COVERS.get(key, ())},
             **{key: values[key] for key in ("flux_delay_ns", "bias_phi0") if key in values},
         )
+        if state.readout.duration_ns != usual_ns and "discrimination" not in state.standings:
+            state = state.replace(
+                standings=state.standings | {"discrimination": "stale: the readout's length has changed"}
+            )
         if self.bias_phi0 is not None:
             state = design.with_design(state, flux_offset_phi0=-state.best_chip.flux_gain * self.bias_phi0)
         if self.drive_ghz:

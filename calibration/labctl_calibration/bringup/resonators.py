@@ -10,6 +10,7 @@ from labctl_calibration.fits.flux import line
 from labctl_calibration.fits.result import Curve, Fit
 from labctl_calibration.state import LabState
 from labctl_drivers.device import Limits, Shots
+from labctl_models.belief import Estimate
 from labctl_models.program import Program
 
 _GENTLE = 0.15
@@ -35,14 +36,17 @@ def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -
         found = line(tones_ghz, power)
         labels = {"title": "resonator", "x_label": "frequency (GHz)", "y_label": "transmitted power (V²)"}
         values = {"resonator_ghz": found["centre"], "linewidth_ghz": found.derived(lambda best: abs(best["width"]))}
+        values["amplitude"] = Estimate(value=programs[0].readout.amplitudes[qubit - 1], sigma=0)
         return Fit(values=values, views=(Curve(**labels, x=tones_ghz, y=power, fitted=found.fitted),))
 
     return sweeps.for_each_qubit(one)
 
 
 def _update(state: LabState, values: Values) -> LabState:
-    gentle = tuple(min(_GENTLE, amplitude) for amplitude in state.readout.amplitudes)
-    tones = {"frequencies_ghz": sweeps.pair(values, "resonator_ghz"), "amplitudes": gentle}
+    """Until the best power is known, the readout keeps to the one that found the resonators."""
+    tones = {"frequencies_ghz": sweeps.pair(values, "resonator_ghz")}
+    if state.standings.get("readout_power") == "missing":
+        tones["amplitudes"] = sweeps.pair(values, "amplitude")
     return state.replace(readout=state.readout.replace(**tones))
 
 

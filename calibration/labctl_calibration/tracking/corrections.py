@@ -41,11 +41,14 @@ def outlook(state: LabState, gate: Gate) -> Outlook:
     return Outlook(error, float(centre[0] - found.coherent[0]), float(found.free_z[0]), error - centre[0], growth)
 
 
-def rephased(state: LabState, name: GateName) -> LabState:
-    """The gate in the qubits' present frame, with new Z angles."""
-    old, frame_ghz = state.gate(name), tuple(drive.frequency_ghz for drive in state.drives)
-    new = gate_check.finished(state, old.gate.replace(frame_ghz=frame_ghz, bias_phi0=state.bias_phi0), old.made_by)
-    return state.replace(gates=state.gates | {name: new.replace(stale=old.stale)})
+def rephased(state: LabState) -> LabState:
+    """Every gate at the present bias and in the qubits' present frame, with new Z angles."""
+    now = {"frame_ghz": tuple(drive.frequency_ghz for drive in state.drives), "bias_phi0": state.bias_phi0}
+    gates = {
+        name: gate_check.finished(state, old.gate.replace(**now), old.made_by).replace(stale=old.stale)
+        for name, old in state.gates.items()
+    }
+    return state.replace(gates=gates)
 
 
 def rebiased(state: LabState, name: GateName, limit_phi0: float) -> LabState:
@@ -56,10 +59,7 @@ def rebiased(state: LabState, name: GateName, limit_phi0: float) -> LabState:
     near = np.argsort(np.abs(_BIAS_STEPS_PHI0 - _BIAS_STEPS_PHI0[free_z.argmin()]))[:3]
     curvature, slope, _ = np.polyfit(_BIAS_STEPS_PHI0[near], free_z[near], 2)
     step = np.clip(-slope / (2 * abs(curvature)), _BIAS_STEPS_PHI0[near].min(), _BIAS_STEPS_PHI0[near].max())
-    state = retuned(state.replace(bias_phi0=np.clip(gate.bias_phi0 + step, -limit_phi0, limit_phi0)))
-    for each in state.gates:  # all gates share the bias
-        state = rephased(state, each)
-    return state
+    return rephased(retuned(state.replace(bias_phi0=np.clip(gate.bias_phi0 + step, -limit_phi0, limit_phi0))))
 
 
 def reshaped(context: Context, state: LabState, name: GateName) -> Gate:

@@ -15,7 +15,7 @@ from labctl_models.program import Program
 _SHOTS, _PI_PULSES = 12, 12
 _MEMORY, _SIGMAS = 0.95, 3.8
 _TOLERANCES = {"discrimination": 0.2, "amplitude": 0.25, "t1": 0.2}
-"""The deviations that matter, in sigmas of one shot: a fifth of a cloud, 0.6 % of a π pulse, and about a third of T1."""
+"""The deviations that matter, in sigmas of one shot: a fifth of a cloud, 0.6 % of a π pulse, a third of T1."""
 
 _SHARES = {"discrimination": 0.2, "amplitude": 0.5, "t1": 1.0}
 REASONS = {
@@ -86,7 +86,8 @@ def repaired(name: str, context: Context, state: LabState) -> LabState:
             if abs((t1 := found.values[f"{qubit}.t1_us"]).value - old_us) > 2 * t1.sigma:
                 changed = prior.design.with_t1(qubit, getattr(prior.design, f"t1_{qubit}_us") * t1.value / old_us)
                 prior = prior.replace(design=prior.design.replace(**changed))
-        new = state.replace(belief=state.known.replace(prior=prior))
-    stale = list(_TOLERANCES)[list(_TOLERANCES).index(name) :] if name == "discrimination" else [name]
+        drift = state.drift if prior is state.known.prior else new.drift
+        new = state.replace(belief=state.known.replace(prior=prior), drift=drift)
+    stale = list(_TOLERANCES) if name == "discrimination" else [name]
     tallies = {other: tally for other, tally in state.watch.tallies.items() if other not in stale}
     return new.replace(watch=state.watch.replace(tallies=tallies))

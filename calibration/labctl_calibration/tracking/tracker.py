@@ -67,15 +67,14 @@ class Tracker:
         self._notes, stored = [], state.gates.get(self.gate)
         if state.belief is None or stored is None or stored.stale:
             return self._tuned(step, retune, state, "the lab had no current gate")
+        verdicts: list[Verdict] = []
         try:
             for repairs_left in (3, 2, 1, 0):
-                state = step("track", functools.partial(self._look, repairs_left > 0), state)
+                state = step("track", functools.partial(self._round, repairs_left > 0, verdicts), state)
                 if self._alarm is None:
                     break
                 self._notes.append(sentinels.REASONS[self._alarm])
                 state = step(self._alarm, functools.partial(sentinels.repaired, self._alarm), state)
-            verdicts: list[Verdict] = []
-            state = step("track", functools.partial(self._correct, verdicts), state)
         except _Lost:
             return self._tuned(step, retune, state.replace(belief=None).with_stale_gates(), "the chip had jumped far")
         (verdict,) = verdicts
@@ -83,6 +82,10 @@ class Tracker:
         if verdict.error > self.target and verdict.within_reach and verdict.error > _RETUNE_FACTOR * tried:
             return self._tuned(step, retune, state, "no knob brought the gate on target", verdict.found_error)
         return verdict
+
+    def _round(self, may_repair: bool, verdicts: list[Verdict], context: Context, state: LabState) -> LabState:
+        state = self._look(may_repair, context, state)
+        return state if self._alarm else self._correct(verdicts, context, state)
 
     def _programs(self, context: Context, state: LabState) -> list[Program]:
         """Choosing probes takes longer than all the rest of a check, so a choice serves many."""
@@ -95,12 +98,12 @@ class Tracker:
         """From a fresh calibration. An inexact model's error is the benchmark's, and only its changes count."""
         state, stored = state.replace(belief=aged(state.known, [1e-18] * 4, context.rng)), state.gate(self.gate)
         gap = 0 if state.known.exact else stored.predicted_error - outlook(state, stored.gate).error
-        return state.replace(watch=state.watch.replace(model_gap=gap, free_z=None))
+        return state.replace(watch=state.watch.replace(gate=self.gate, model_gap=gap, free_z=None))
 
     def _look(self, may_repair: bool, context: Context, state: LabState) -> LabState:
         context.say("Checking the gate")
         programs, rates, now_s = self._programs(context, state), state.watch.rates, context.device.now()
-        if not state.known.is_aged:
+        if not state.known.is_aged or state.watch.gate != self.gate:
             state = self._anchored(context, state)
         hours = max(now_s - state.known.time_s, _SHORTEST_S) / 3600
         state = state.replace(belief=aged(state.known, rates.variances(hours), context.rng).replace(time_s=now_s))
@@ -118,6 +121,7 @@ class Tracker:
                 return retuned(state.replace(belief=belief, watch=watch))
         self._notes.append("the chip had jumped")
         state = state.replace(watch=state.watch.replace(rates=rates.after_a_jump(hours)))
+        context.keep(state.with_stale_gates())  # which stands if the chip is not found again
         for width in (1, 4):
             wide = retuned(state.replace(belief=aged(state.known, (width * probing.JUMP_SIGMAS) ** 2, context.rng)))
             with contextlib.suppress(grid.Contradiction):
@@ -140,7 +144,7 @@ class Tracker:
         urgent = found.error > self.target - room / 2 and found.decoherence < self.target
         worth = max(_WORTH * room, found.ignorance * (not urgent) * _SIGNIFICANCE)
         steps: dict[Action, Callable[[], LabState]] = {
-            "z phases": lambda: corrections.rephased(state, name),
+            "z phases": lambda: corrections.rephased(state),
             "bias": lambda: corrections.rebiased(state, name, context.device.limits.bias_phi0),
         }
         floor = found.decoherence + state.watch.model_gap
@@ -161,7 +165,12 @@ class Tracker:
             least = now.free_z
         state = state.replace(watch=state.watch.replace(free_z=least))
         verdicts.append(self._verdict(state, action, found.error, now))
-        return state.replace(gates=state.gates | {name: state.gate(name).replace(predicted_error=now.error)})
+        errors = {
+            kind: now.error if kind == name else outlook(state, one.gate).error for kind, one in state.gates.items()
+        }
+        return state.replace(
+            gates={kind: one.replace(predicted_error=errors[kind]) for kind, one in state.gates.items()}
+        )
 
     def _verdict(self, state: LabState, action: Action, found_error: float, now: Outlook) -> Verdict:
         within_reach = now.error <= self.target or now.decoherence + state.watch.model_gap < 0.95 * self.target

@@ -52,10 +52,12 @@ class RackDevice:
     """Connects at the first batch. `marker` is a file that exists while outputs may be on, and outlives a hard kill.
 
     `idle_phi0` gives the calibrated idle point, at which the flux is parked unless the wiring names another.
+    From `off` until the next batch, `outputs.off` lies beside the marker, and every bias is parked at zero.
     """
 
     def __init__(self, station: StationFile, marker: Path, idle_phi0: Callable[[], float] = lambda: 0.0) -> None:
         self._station, self._rack, self._marker, self._idle_phi0 = station, station.rack, marker, idle_phi0
+        self._switched_off = marker.parent / "outputs.off"
         self._wiring: Wiring = station.rack.wiring
         self._instruments: Instruments | None = None
         self._compiled: tuple[tuple[Program, ...], list[Run]] = (), []
@@ -118,7 +120,8 @@ class RackDevice:
             instruments = self._station.connect()
             try:
                 self._inspect(instruments)
-                self._marker.write_bytes(bytes(self._marker.resolve()))
+                self._mark()
+                self._switched_off.unlink(missing_ok=True)
             except BaseException:
                 instruments.close()
                 raise
@@ -148,14 +151,20 @@ class RackDevice:
 
     def off(self) -> dict[str, float]:
         """Pulses and RF off, and every DC bias ramped to zero. Returns the biases as read afterwards."""
+        self._switched_off.touch()
+        self._mark()
         return self._settle([0.0] * len(self._wiring.biases))
+
+    def _mark(self) -> None:
+        self._marker.write_bytes(bytes(self._marker.resolve()))
 
     def park(self) -> None:
         """Pulses and RF off, each DC bias at its park value, and the instruments freed."""
         flux = self._wiring.flux
         park_v = flux.bias_volts_per_phi0 * (self._idle_phi0() if flux.bias.park_phi0 is None else flux.bias.park_phi0)
         park_v = float(np.clip(park_v, -flux.bias.limit_v, flux.bias.limit_v))
-        self._settle([park_v, *(bias.volts for bias in self._wiring.static_biases)])
+        targets_v = [park_v, *(bias.volts for bias in self._wiring.static_biases)]
+        self._settle([0.0 if self._switched_off.exists() else volts for volts in targets_v])
 
     def _settle(self, targets_v: Sequence[float]) -> dict[str, float]:
         """Do all that can be done, over a fresh connection if the present one is in doubt or fails."""

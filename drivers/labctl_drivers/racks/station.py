@@ -101,8 +101,10 @@ class StationFile:
             label, _, parameter = bias.parameter.partition(".")
             if label not in config["instruments"]:
                 raise ValueError(f"the bias {bias.parameter} is on no instrument of the station")
-            if "initial_value" in _settings(config["instruments"][label]).get(parameter, {}):
-                raise ValueError(f"{bias.parameter} has an initial_value, to which it would jump; leave that out")
+            settings = _settings(config["instruments"][label])
+            for same in _aliases(parameter, settings):
+                if "initial_value" in settings.get(same, {}):
+                    raise ValueError(f"{label}.{same} has an initial_value, to which a bias would jump; leave that out")
         return cls(config, kind(wiring))
 
     def connect(self, *, only_reading: bool = False) -> Instruments:
@@ -132,3 +134,13 @@ _QUIET = logging.NullHandler()
 
 def _settings(entry: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return dict(entry.get("parameters") or {}) | dict(entry.get("add_parameters") or {})
+
+
+def _aliases(parameter: str, settings: dict[str, dict[str, Any]]) -> set[str]:
+    """All the names under which the station sets this parameter."""
+    links = [{name, options["source"]} for name, options in settings.items() if "source" in options]
+    links += [{name, name[: name.rfind(".") + 1] + one["alias"]} for name, one in settings.items() if "alias" in one]
+    names = {parameter}
+    for _ in links:
+        names = names.union(*(link for link in links if link & names))
+    return names

@@ -87,4 +87,4 @@ def check(lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
 @app.command()
 def off(lab: LabDir = DEFAULT_LAB, as_json: Json = False) -> None:
     """Turn off the pulses and the RF, and ramp every bias to zero."""
-    emit(labctl.Lab(lab).off(), as_json)
+    emit(labctl.Lab(lab, mend=False).off(), as_json)
