@@ -2,7 +2,7 @@
 
 import bisect
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from labctl_policies.actions import Actions, Shape
 from labctl_policies.task import MAX_DURATION_NS, MIN_DURATION_NS
 
 _DURATIONS_NS = (MIN_DURATION_NS, 10, *range(12, 44, 4), 48, 56, 64, 80, 100, 120, 160, 200, 250, 320, MAX_DURATION_NS)
-_FLAT_VARIANCE = 1e-8
-"""Below this, descent from a random start gets nowhere."""
+_FLAT_VARIANCE = 1e-4
+"""Below this, descent from a random start gets almost nowhere."""
 
 
 class Diagnosis(Record):
@@ -57,25 +57,24 @@ def _shortest_ns(works: Callable[[int], bool], durations: list[int], guess_ns: f
     return durations[bisect.bisect_left(durations, True, low, high, key=works)]
 
 
-def _findings(found: Diagnosis) -> list[str]:
+def _findings(found: Diagnosis) -> Iterator[str]:
     rows, needs_ns = found.rows, min(row.needs_ns or np.inf for row in found.rows)
-    faults = {
-        "the knobs produce no tone at the transition: use more decisions, or per-sample actions": not any(
-            row.knobs_reach_it for row in rows
-        ),
-        "the transition is above the AWG's Nyquist frequency, so only a weak image reaches it": not any(
-            row.below_nyquist for row in rows
-        ),
-        "the AWG and the filter pass under a third of a tone at the transition": max(r.line_gain for r in rows) < 1 / 3,
-        "the flux does not change the coupling": needs_ns == np.inf,
-        f"at the rate that this flux range gives, the exchange takes about {needs_ns:.0f} ns": found.duration_ns
-        < needs_ns
-        < np.inf,
-        "a symmetry, or the lack of control, keeps some states out of reach": found.lie_dimension
-        < reach.FULL_DIMENSION,
-        "gradients vanish at random starts": found.gradient_variance < _FLAT_VARIANCE,
-    }
-    return [finding for finding, holds in faults.items() if holds]
+    if not any(row.knobs_reach_it for row in rows):
+        yield "the knobs produce no tone at the transition: use more decisions, or per-sample actions"
+    if not any(row.below_nyquist for row in rows):
+        yield "the transition is above the AWG's Nyquist frequency, so only a weak image reaches it"
+    if max(row.line_gain for row in rows) < 1 / 3:
+        yield "the AWG and the filter pass under a third of a tone at the transition"
+    if needs_ns == np.inf:
+        yield "the flux does not change the coupling"
+    elif found.duration_ns < needs_ns and not found.reachable:
+        yield f"at the rate that this flux range gives, the exchange takes about {needs_ns:.0f} ns"
+    if found.lie_dimension < reach.FULL_DIMENSION:
+        yield "a symmetry, or the lack of control, keeps some states out of reach"
+    if found.gradient_variance < _FLAT_VARIANCE:
+        yield "gradients nearly vanish at random starts"
+    if not found.reachable and found.shortest_duration_ns:
+        yield f"no pulse of {found.duration_ns} ns was found, but one of {found.shortest_duration_ns} ns"
 
 
 def diagnose(
@@ -143,4 +142,4 @@ def diagnose(
             findings=[],
             rows=reach.transitions(design, at.shape, gate),
         )
-    return found.replace(findings=_findings(found))
+    return found.replace(findings=list(_findings(found)))

@@ -59,15 +59,16 @@ def _transition(chip: Chip, shape: Shape, start: str, end: str, cycles: float) -
     places = (sector(chip.levels, excitations).index((*map(int, state), 0)) for state in (start, end))
     ghz = abs(float(np.subtract(*(energies[place] for place in places))))
     gain = abs(np.sinc(ghz / shape.rate_gsps)) / math.hypot(1, TAU * ghz * chip.filter_tau_ns)
-    # A square wave over the whole range has a fundamental of 4/π, which only the line's gain holds back.
-    reach = shape.limit_phi0 * chip.flux_gain * min(1.0, 4 / np.pi * gain)
-    coupler = np.asarray(coupler_ghz(chip, np.linspace(-reach, reach, 201)))
+    # About each offset, a square wave takes the rest of the range. The line passes a part of its fundamental of 4/π.
+    offsets = np.linspace(-1, 1, 41)[:, None]
+    swings = (1 - np.abs(offsets)) * min(1.0, 4 / np.pi * gain) * np.linspace(-1, 1, 101)
+    coupler = np.asarray(coupler_ghz(chip, shape.limit_phi0 * (offsets + swings)))
     moved = (chip.eta1_ghz * (end == "20"), chip.eta2_ghz * (end == "02"))
     gaps = [qubit + eta - coupler for qubit, eta in zip((chip.q1_ghz, chip.q2_ghz), moved, strict=True)]
     product = chip.g1_ghz * chip.g2_ghz
     exchange = product / 2 * sum(np.sign(gap) / np.sqrt(gap**2 + 2 * product) for gap in gaps)
     static = np.abs(exchange + chip.g12_ghz).max()
-    rate = math.sqrt(excitations) * max(np.ptp(exchange) / np.pi, static * (static > ghz))
+    rate = math.sqrt(excitations) * max(np.ptp(exchange, axis=1).max() / np.pi, static * (static > ghz))
     low, high = knob_band_ghz(chip, shape)
     return Transition(
         name=f"|{start}> to |{end}>",
@@ -174,4 +175,4 @@ class Landscape:
             if heat[0][1] <= target:
                 break
             playing = [knobs for knobs, _ in heat[:going_on]]
-        return Found(heat[0][1], self._flux(heat[0][0]))
+        return Found(max(heat[0][1], 0.0), self._flux(heat[0][0]))

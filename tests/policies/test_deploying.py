@@ -33,8 +33,10 @@ def test_gecko_pays_for_every_look(tmp_path, truth):
     assert score(lab.state.gate().gate, truth(lab)).coherent_error < 1e-3
 
 
-def test_gecko_gains_from_what_it_measures():
-    rows = labctl.evaluate("rwa", policy=["ibis", "gecko"], chips=16, grape_chips=0).rows
+def test_gecko_gains_from_what_it_measures(tmp_path):
+    gecko = library.find_policy(Task(design=RWA, policy="gecko"), tmp_path)
+    blind = type(gecko)(gecko.coverage, gecko.weights | {"lens": 0 * gecko.weights["lens"]})
+    rows = labctl.evaluate(policy=[blind, gecko], chips=24, grape_chips=0).rows
     assert rows[1].paired_difference_95[1] < 0
 
 

@@ -28,7 +28,7 @@ def test_the_rate_and_the_gradients_foretell_whether_descent_gets_anywhere(limit
     shape, rng = Shape(26, 1, 12, limit_phi0=limit_phi0), np.random.default_rng(0)
     landscape = reach.Landscape(JACKAL, shape, "sqrt_iswap")
     assert (reach.transitions(JACKAL, shape, "sqrt_iswap")[0].needs_ns < 26) == works
-    assert (landscape.gradient_variance(rng) > 1e-7) == works
+    assert (landscape.gradient_variance(rng) > 1e-4) == works
     assert (
         min(descend(landscape.objective(), start, 150)[1] for start in landscape.random_starts(4, rng)) < 0.05
     ) == works
