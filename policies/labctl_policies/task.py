@@ -60,7 +60,7 @@ class Recipe(Record):
     shots: int = pydantic.Field(1000, ge=10, le=100_000)
     noise: Noise = "first-order"
     trajectories: int = pydantic.Field(8, ge=8, le=256, multiple_of=2)
-    focus: Focus = "even"
+    focus: Focus = "resample"
     effort: float = pydantic.Field(1.0, ge=0.01, le=100)
     steps: int = pydantic.Field(350_000, ge=2048, le=10**9)
     seed: int = pydantic.Field(0, ge=0, le=2**63)

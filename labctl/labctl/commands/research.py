@@ -52,7 +52,9 @@ def train(
     shots: Annotated[int | None, Option(help="gecko's, for each setting and decision. By default 1000.")] = None,
     noise: Annotated[str | None, Option(help="first-order (the default), density or trajectories.")] = None,
     trajectories: Annotated[int | None, Option(help="An even number, at least 8.")] = None,
-    focus: Annotated[str | None, Option(help="How bad chips count: even, resample or weight.")] = None,
+    focus: Annotated[
+        str | None, Option(help="How chips with large errors count: resample (the default), weight or even.")
+    ] = None,
     effort: Annotated[float | None, Option(help="Scales the starts and steps of gradient training.")] = None,
     steps: Annotated[int | None, Option(help="The decisions that ppo may make. By default 350000.")] = None,
     seed: int = 0,
