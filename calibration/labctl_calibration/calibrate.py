@@ -74,7 +74,8 @@ def from_prior(context: Context, state: LabState, exact: bool = True) -> LabStat
     if not all(stored.stale for stored in state.gates.values()):
         context.keep(state := state.with_stale_gates())
     state = retuned(state.replace(belief=grid.from_prior(prior, context.rng, exact)))
-    study = _study(context, _ROUGH_BATCH_SHOTS if state.drift.preset == "rough" and exact else _BATCH_SHOTS, 1)
+    unknown_line = state.drift.preset == "rough" and state.drift.uncertainty is None
+    study = _study(context, _ROUGH_BATCH_SHOTS if unknown_line and exact else _BATCH_SHOTS, 1)
     return rebiased(learn(context, state, study, lambda state: rebiased(state, 5)), 0)
 
 

@@ -24,7 +24,9 @@ _TOLERANCES = {
 }
 """The study ends when the squares of the sigmas, in these units, add up to one."""
 
-_GATE_TOLERANCE = 5e-5
+_GATE_TOLERANCE, _LIKE_BATCHES = 5e-5, 5
+"""Beyond these batches, trains of the real gate teach more for their shots than plateaus do."""
+
 _BATCH_SHOTS = (480, 720, 1200, 1800, 2400, 3600, 4800)
 _ROUGH_BATCH_SHOTS = (720, 1200, 1800, 2400, 3600, 4800, 7200, 9600)
 
@@ -45,7 +47,7 @@ def identify(context: Context, state: LabState, slack: float = 1.0, like: Gate |
     study = Study(
         goals,
         lambda state: [*probes.ramsey(state), *probes.plateaus(state, ("10", "01", "11", "++"), context.rng)],
-        shots if state.known.exact else _BATCH_SHOTS[:2],
+        shots[: _LIKE_BATCHES if like else None] if state.known.exact else _BATCH_SHOTS[:2],
     )
     return learn(context, state, study)
 

@@ -14,7 +14,7 @@ JUMP_SIGMAS = np.array([2.5e-4, 2.5e-4, 1.2e-3, 3e-3])
 """How far each of `ageing.DRIFTING` is first sought after a jump."""
 
 _SHOTS, _GUARD_SHOTS, _USUAL_HOURS = 144, 24, 0.25
-_FINDING_SHOTS, _TOLERANCE = (120, 144, 192, 240, 360), 4e-5
+_FINDING_SHOTS, _TOLERANCE = (120, 144, 192, 240, 240), 4e-5
 
 
 def _candidates(context: Context, state: LabState, gate: Gate) -> list[Probe]:
