@@ -18,7 +18,7 @@ from labctl.inputs import check_choice, refusing
 from labctl_data.errors import BadInput
 from labctl_models.chip import Chip
 from labctl_models.fidelity import GateName
-from labctl_models.gate import QUIET_NS
+from labctl_models.gate import QUIET_NS, Gate
 from labctl_policies import library
 from labctl_policies.protocol import Fixed, Policy, Unplayable, checked_samples
 from labctl_policies.task import MIN_DURATION_NS, PolicyName
@@ -72,10 +72,12 @@ def own_pulse(given: Waveform, design: Chip, gate: GateName) -> Named:
     rate, path = design.sample_rate_gsps, Path(given) if isinstance(given, str | os.PathLike) else None
     keys: dict[str, typing.Any] = read_gate(path) if path else {"flux_phi0": given}
     with refusing(path or ""):
+        if unknown := keys.keys() - Gate.model_fields.keys():
+            raise ValueError(f"{min(unknown)}: unknown key")
         if "flux_phi0" not in keys:
             raise ValueError("the key flux_phi0 is missing")
         if keys.get("sample_rate_gsps", rate) != rate:
-            raise ValueError(f"it is sampled at {keys['sample_rate_gsps']} GS/s, and this device plays {rate} GS/s")
+            raise ValueError(f"it is sampled at {keys['sample_rate_gsps']!r} GS/s, and this device plays {rate} GS/s")
         if keys.get("gate", gate) != gate:
             raise ValueError(f"it is for the gate {keys['gate']}, not {gate}; name its gate with --gate")
         flux = checked_samples(keys["flux_phi0"], rate)
@@ -95,3 +97,5 @@ def rehearsed(named: Named, trial: Trial) -> NDArray[np.float64]:
         return trial.rehearse(named.policy)
     except Unplayable as error:
         raise BadInput(f"{named.name}: {error}") from None
+    except Exception as error:  # the user's code may raise anything
+        raise BadInput(f"{named.name} failed on a model: {type(error).__name__}: {error}") from error

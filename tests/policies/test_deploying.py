@@ -66,6 +66,7 @@ def test_a_pulse_of_ones_own_gets_its_closing_zeros_and_its_z_angles(tmp_path, t
 def test_what_does_not_fit_is_refused_before_any_shot(tmp_path):
     lab = labctl.Lab.init(tmp_path / "lab", seed=4)
     np.savez(tmp_path / "other.npz", weights=np.array([print], object))
+    (tmp_path / "typo.json").write_text('{"flux_phi0": [0.1, 0.1], "sample_rate": 2.4}')
 
     def playing(flux):
         return types.SimpleNamespace(waveform=lambda view: flux)
@@ -76,6 +77,8 @@ def test_what_does_not_fit_is_refused_before_any_shot(tmp_path):
         "the limit is 0.15": {"waveform": np.full(30, 0.2)},
         "not the 40 ns": {"waveform": np.zeros(30), "duration_ns": 40},
         "not both": {"policy": "gecko", "waveform": np.zeros(30)},
+        "ZeroDivisionError": {"policy": types.SimpleNamespace(waveform=lambda view: 1 / 0)},
+        "sample_rate: unknown key": {"waveform": tmp_path / "typo.json"},
         "no method waveform": {"policy": "math:pi"},
         "No module named": {"policy": "no_such_module:policy"},
         "No such file": {"policy": tmp_path / "missing.npz"},
