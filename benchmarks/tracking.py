@@ -3,7 +3,7 @@
     python benchmarks/tracking.py day --chips 6      # shots per hour on target
     python benchmarks/tracking.py step --chips 4     # after a step of 1 mΦ0 and 300 kHz
     python benchmarks/tracking.py still --chips 2    # a day with no drift
-    python benchmarks/tracking.py long               # time and memory over ten days
+    python benchmarks/tracking.py long               # time and memory over ten days, at twice the fresh error
 
 True errors are scored here, for every minute, from the chip's own log and the gate that was current then.
 """
@@ -164,13 +164,13 @@ def long(folder, args):
     print("day  checks  shots  processor seconds a check  peak memory in MB")
     for number in range(1, 11):
         began = time.process_time()
-        tracked = lab.track(24, MARGIN * fresh)
+        tracked = lab.track(24, 2 * fresh)
         each_s, peak_mb = (
             (time.process_time() - began) / tracked.checks,
             resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
         )
         print(number, tracked.checks, tracked.shots, f"{each_s:.2f}", f"{peak_mb:.0f}", tracked.actions, flush=True)
-    print(f"on target {np.mean(tracked_errors(lab, gate) <= MARGIN * fresh):.1%}")
+    print(f"on target {np.mean(tracked_errors(lab, gate) <= 2 * fresh):.1%}")
 
 
 def main():
