@@ -47,7 +47,8 @@ for name, published, options in CASES:
 
 runs = labctl.train(device="rwa", drift="seen", duration_ns=50, algo="ppo", seeds=4, quiet=True).rows
 errors = sorted(run.median_free_z_error for run in runs)
-steps = ", ".join(f"{run.steps_to_target:,}" if run.steps_to_target else "never" for run in runs)
-found = f"{short(errors[0])} to {short(errors[-1])}; 1e-2 after {steps} steps"
+steps = [f"{run.steps_to_target:,}" if run.steps_to_target else "never" for run in runs]
+after = f"{steps[0]} steps on each" if len(set(steps)) == 1 else f"{', '.join(steps)} steps"
+found = f"{short(errors[0])} to {short(errors[-1])}; 1e-2 after {after}"
 worst = short(max(run.worst_free_z_error for run in runs))
 line("ibis on `rwa` by PPO, four seeds", "1e-2 after 0.7–0.85M steps", found, worst, "50", "2,100")
