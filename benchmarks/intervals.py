@@ -2,7 +2,7 @@
 
     python benchmarks/intervals.py calibrate|identify|verify [--chips N] [--seed N]
 
-`verify` benchmarks a tuned gate at 200,000 shots. Every third chip is first spoilt by a step in flux and frequency.
+`verify` takes 200,000 shots of, in turn, a tuned gate, a deployed one, and a tuned one after a step in the chip.
 """
 
 import argparse
@@ -40,15 +40,16 @@ def identify(lab, _):
 
 
 def verify(lab, number):
-    lab.tune()
-    if spoilt := number % 3 == 2:
+    kind = ("tuned", "deployed", "spoilt")[number % 3]
+    lab.deploy() if kind == "deployed" else lab.tune()
+    if kind == "spoilt":
         chip = truth(lab)
         chip = chip.replace(flux_offset_phi0=chip.flux_offset_phi0 + 1e-3, q1_ghz=chip.q1_ghz + 3e-4)
         (lab.path / "truth.json").write_text(json.dumps(chip.values()))
     real = score(lab.state.gate().gate, truth(lab)).total_error
     found = lab.verify(shots=200_000).error
     print(f"true {real:.2e}, measured {found.low:.2e} to {found.high:.2e}")
-    yield _row("spoilt" if spoilt else "tuned", found, real)
+    yield _row(kind, found, real)
 
 
 def main():

@@ -24,8 +24,8 @@ MIN_SHOTS, MAX_SHOTS = 4000, 5_000_000
 _SHALLOW, _PILOT_DEPTH, _MAX_DEPTH = 4, 16, 200
 _PILOT_CIRCUITS, _CYCLES = 16, 5000
 _RESAMPLES = 400
-_SYSTEMATIC = 0.05
-"""A relative sigma for what the method cannot see: chiefly leakage into the coupler, which has no readout."""
+_SYSTEMATIC_BELOW, _SYSTEMATIC_ABOVE = 0.02, 0.11
+"""Relative sigmas for what the method cannot see. The coupler has no readout, so what leaks there counts too little."""
 
 _COMPUTATIONAL = [0, 1, 3, 4]
 _LEAKED = [2, 5, 6, 7, 8]
@@ -146,13 +146,12 @@ def _errors(cycles: Sequence[_Depth], layers: Sequence[_Depth]) -> tuple[Floats,
 
 
 def _estimate(resamples: Floats) -> Estimate:
-    return Estimate(value=resamples[0], sigma=np.hypot(_sigma(resamples), _SYSTEMATIC * resamples[0]))
+    return Estimate(value=resamples[0], sigma=np.hypot(_sigma(resamples), _SYSTEMATIC_ABOVE * resamples[0]))
 
 
 def _interval(resamples: Floats) -> Interval:
-    found = _estimate(resamples)
-    half_width = 2.1 * found.sigma  # Student's t for a few dozen circuits
-    value, low, high = np.clip(found.value + np.array([0, -half_width, half_width]), 0, 1)
+    sigmas = np.hypot(_sigma(resamples), np.array([0, _SYSTEMATIC_BELOW, _SYSTEMATIC_ABOVE]) * resamples[0])
+    value, low, high = np.clip(resamples[0] + 2.1 * sigmas * [0, -1, 1], 0, 1)  # Student's t for a few dozen circuits
     return Interval(value=value, low=low, high=high)
 
 
@@ -163,7 +162,7 @@ def verify(context: Context, state: LabState, gate: Gate, shots: int) -> Benchma
     pilot = _play(context, state, gate, [(True, depth, _PILOT_CIRCUITS) for depth in (2, _PILOT_DEPTH)], pilot_shots)
     rough_rate = max(1 - float(np.quantile(_decay(pilot, _ANYTHING), 0.25)), 1e-4)
     longest = (context.device.limits.program_ns - state.readout.duration_ns) // (LAYER_NS + gate.duration_ns) - 1
-    deep = int(np.clip(0.4 / rough_rate, 6, min(_MAX_DEPTH, longest)))
+    deep = int(np.clip(0.4 / rough_rate, 9, min(_MAX_DEPTH, longest)))
     shallow = min(_SHALLOW, deep // 3)
     count = int(min(np.clip(_CYCLES / (1.4 * deep), 32, 200), shots / 100)) // 4 * 4
     plan = [(True, shallow, count), (True, (shallow + 2 * deep) // 5, count), (True, deep, count)]
