@@ -17,21 +17,22 @@ from labctl_policies.population import Cases
 _ENVIRONMENTS, _HORIZON = 64, 32
 ROLLOUT_STEPS = _ENVIRONMENTS * _HORIZON
 _EPOCHS, _MINIBATCHES = 6, 8
-_CLIP, _LAMBDA = 0.2, 0.9
-_LEARNING_RATE = 3e-3
-_FIRST_SIGMA = 0.3
+_CLIP = 0.2
+_LEARNING_RATE, _FIRST_SIGMA, _FADING, _AT_DECISIONS = 3e-3, 0.3, 0.1, 8
+"""The steps of the knobs add up, so with more decisions than these, all three are smaller."""
+
 _CRITIC_WIDTH = 64
 
 
-def advantages(rewards: Array, values: Array, terminated: Array, last_value: Array) -> Array:
-    """Generalised advantages along the first axis, without discount.
+def advantages(rewards: Array, values: Array, terminated: Array, last_value: Array, fading: float = _FADING) -> Array:
+    """Generalised advantages along the first axis, with λ = 1 - `fading` and without discount.
 
     Nothing follows an episode that has terminated. One that the rollout's end truncates goes on from `last_value`.
     """
 
     def back(later: tuple[Array, Array], now: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], Array]:
         (next_value, next_advantage), (reward, value, ended) = later, now
-        advantage = reward - value + jnp.where(ended, 0.0, next_value + _LAMBDA * next_advantage)
+        advantage = reward - value + jnp.where(ended, 0.0, next_value + (1 - fading) * next_advantage)
         return (value, advantage), advantage
 
     return jax.lax.scan(back, (last_value, jnp.zeros_like(last_value)), (rewards, values, terminated), reverse=True)[1]
@@ -108,10 +109,16 @@ class Ppo:
     def steps_per_round(self) -> int:
         return self.rollouts * ROLLOUT_STEPS
 
+    @property
+    def _caution(self) -> float:
+        return min(1.0, _AT_DECISIONS / self.rules.shape.decisions)
+
     def _adam(self) -> Any:
         import optax  # slow to import
 
-        rate = optax.linear_schedule(_LEARNING_RATE, 0.0, self.rounds * self.rollouts * _EPOCHS * _MINIBATCHES)
+        rate = optax.linear_schedule(
+            _LEARNING_RATE * self._caution, 0.0, self.rounds * self.rollouts * _EPOCHS * _MINIBATCHES
+        )
         return optax.adam(rate)
 
     def _fresh(self, pool: Cases, chances: Array | None, key: Array) -> _Episodes:
@@ -125,7 +132,7 @@ class Ppo:
         sizes = itertools.pairwise((inputs, _CRITIC_WIDTH, _CRITIC_WIDTH, 1))
         critic = [jax.random.normal(k, (m + 1, n)) / m**0.5 for k, (m, n) in zip(keys[1:], sizes, strict=True)]
         critic[-1] *= 0.01
-        log_sigma = jnp.log(_FIRST_SIGMA * jnp.ones(shape.knobs) * (8 / shape.decisions) ** 0.5)
+        log_sigma = jnp.log(_FIRST_SIGMA * self._caution * jnp.ones(shape.knobs))
         learnt = weights, log_sigma, critic
         return State(*learnt, self._adam().init(learnt), self._fresh(pool, None, keys[0]))
 
@@ -154,7 +161,8 @@ class Ppo:
 
         episodes, played = jax.lax.scan(step, state.episodes, jax.random.split(key, _HORIZON))
         samples, ended = played
-        gain = advantages(samples.advantage, samples.value, ended, self._values(state.critic, see(episodes)))
+        last_value = self._values(state.critic, see(episodes))
+        gain = advantages(samples.advantage, samples.value, ended, last_value, _FADING * self._caution**0.5)
         samples = samples._replace(advantage=(gain - gain.mean()) / (gain.std() + 1e-8), value=samples.value + gain)
         flat = jax.tree.map(lambda array: array.reshape(ROLLOUT_STEPS, *array.shape[2:]), samples)
         return state._replace(episodes=episodes), flat
