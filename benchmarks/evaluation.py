@@ -38,7 +38,7 @@ def by_chips():
         subprocess.run(on_core(CORES[0], __file__, str(chips)), check=True)
 
 
-def by_workers(chips=10_000):
+def by_workers(chips=30_000):
     from distributed import LocalCluster
 
     workers, times_s, rows = [], [], []
