@@ -82,7 +82,8 @@ class Watch(Record):
     """What `track` has learnt.
 
     `free_z` is the least free-Z error that the waveform of `gate` has had, and `model_gap` what an inexact model misses
-    of its error. `retuned_to` is the error at which the last tune missed the target.
+    of its error. `trims` are the bias and the four Z angles by which that gate then differs from the model's choice.
+    `retuned_to` is the error at which the last tune missed the target.
     """
 
     rates: Rates = Rates()
@@ -91,6 +92,7 @@ class Watch(Record):
     free_z: float | None = None
     model_gap: float = 0.0
     retuned_to: float = 0.0
+    trims: tuple[float, ...] = ()
 
 
 class LabState(Record):
@@ -155,7 +157,8 @@ class LabState(Record):
 
     def with_gate(self, stored: StoredGate) -> Self:
         others = {name: other for name, other in self.gates.items() if name != stored.gate.gate}
-        return self.replace(gates=others | {stored.gate.gate: stored})
+        watch = self.watch.replace(gate=None)  # what it knew was of the gate before
+        return self.replace(gates=others | {stored.gate.gate: stored}, watch=watch)
 
     def _settings(self) -> Summary:
         settings: Summary = {"time_of_flight_ns": self.readout.window_delay_ns, "flux_delay_ns": self.flux_delay_ns}

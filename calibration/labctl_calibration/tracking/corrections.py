@@ -8,6 +8,7 @@ from labctl_calibration import gate_check
 from labctl_calibration.inference.ageing import drifting_axes
 from labctl_calibration.learning import Context, retuned
 from labctl_calibration.state import LabState
+from labctl_models.chip import TAU
 from labctl_models.fidelity import GateName
 from labctl_models.forward import repeated
 from labctl_models.gate import Gate
@@ -60,6 +61,26 @@ def rebiased(state: LabState, name: GateName, limit_phi0: float) -> LabState:
     curvature, slope, _ = np.polyfit(_BIAS_STEPS_PHI0[near], free_z[near], 2)
     step = np.clip(-slope / (2 * abs(curvature)), _BIAS_STEPS_PHI0[near].min(), _BIAS_STEPS_PHI0[near].max())
     return rephased(retuned(state.replace(bias_phi0=np.clip(gate.bias_phi0 + step, -limit_phi0, limit_phi0))))
+
+
+def trims(state: LabState, name: GateName, limit_phi0: float) -> tuple[float, ...]:
+    """How the gate's bias and Z angles differ from those that the model would choose."""
+    own, modelled = state.gate(name).gate, rebiased(state, name, limit_phi0).gate(name).gate
+    reframed = own.z_after_rad + TAU * np.subtract(own.frame_ghz, modelled.frame_ghz) * own.duration_ns
+    before, after = np.subtract(own.z_before_rad, modelled.z_before_rad), reframed - modelled.z_after_rad
+    return (own.bias_phi0 - modelled.bias_phi0, *before, *after)
+
+
+def trimmed(state: LabState, name: GateName, sign: int) -> LabState:
+    """The state with the watch's trims put on the gate, or taken off it."""
+    if not state.watch.trims:
+        return state
+    steps = sign * np.array(state.watch.trims)
+    gates = {kind: one.gate.replace(bias_phi0=one.gate.bias_phi0 + steps[0]) for kind, one in state.gates.items()}
+    angles = {"z_before_rad": gates[name].z_before_rad + steps[1:3], "z_after_rad": gates[name].z_after_rad + steps[3:]}
+    gates[name] = gates[name].replace(**{key: tuple(pair) for key, pair in angles.items()})
+    stored = {kind: one.replace(gate=gates[kind]) for kind, one in state.gates.items()}
+    return retuned(state.replace(gates=stored, bias_phi0=gates[name].bias_phi0))
 
 
 def reshaped(context: Context, state: LabState, name: GateName) -> Gate:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from labctl_calibration import calibrate, gate_check
+from labctl_calibration import calibrate, gate_check, model_free
 from labctl_calibration.inference import grid
 from labctl_calibration.inference.ageing import aged
 from labctl_calibration.learning import Context, retuned
@@ -20,7 +20,7 @@ from labctl_models.belief import Batch
 from labctl_models.fidelity import GateName
 from labctl_models.program import Program
 
-Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "tune"]
+Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "fox", "tune"]
 
 _SHORTEST_S, _LONGEST_S = 120.0, 3600.0
 _HEADROOM = 5
@@ -35,7 +35,7 @@ _WORTH, _WAVEFORM_WORTH = 0.12, 0.3
 _SIGNIFICANCE = 5
 """Noise alone promises gains of a few times the belief's ignorance. Unless the target is near, more is asked."""
 
-_JUMP_ODDS, _PLAN_CHECKS, _RETUNE_FACTOR = 50, 50, 1.3
+_JUMP_ODDS, _PLAN_CHECKS, _RETUNE_FACTOR, _FOX_BATCHES = 50, 50, 1.3, 14
 
 
 class Verdict(NamedTuple):
@@ -78,14 +78,20 @@ class Tracker:
         except _Lost:
             return self._tuned(step, retune, state.replace(belief=None).with_stale_gates(), "the chip had jumped far")
         (verdict,) = verdicts
-        tried = state.watch.retuned_to
-        if verdict.error > self.target and verdict.within_reach and verdict.error > _RETUNE_FACTOR * tried:
+        if not (verdict.within_reach and verdict.error > max(self.target, _RETUNE_FACTOR * state.watch.retuned_to)):
+            return verdict
+        if state.known.exact:
             return self._tuned(step, retune, state, "no knob brought the gate on target", verdict.found_error)
-        return verdict
+        by_fox = functools.partial(step, "refine", lambda c, s: model_free.refine(c, s, self.gate, "fox", _FOX_BATCHES))
+        return self._tuned(step, by_fox, state, "the model is too inexact to do better", verdict.found_error, "fox")
 
     def _round(self, may_repair: bool, verdicts: list[Verdict], context: Context, state: LabState) -> LabState:
         state = self._look(may_repair, context, state)
-        return state if self._alarm else self._correct(verdicts, context, state)
+        if self._alarm:
+            return state
+        return corrections.trimmed(
+            self._correct(verdicts, context, corrections.trimmed(state, self.gate, -1)), self.gate, 1
+        )
 
     def _programs(self, context: Context, state: LabState) -> list[Program]:
         """Choosing probes takes longer than all the rest of a check, so a choice serves many."""
@@ -95,10 +101,14 @@ class Tracker:
         return probing.refreshed(self._plans[gate.flux_phi0].pop(), state)
 
     def _anchored(self, context: Context, state: LabState) -> LabState:
-        """From a fresh calibration. An inexact model's error is the benchmark's, and only its changes count."""
-        state, stored = state.replace(belief=aged(state.known, [1e-18] * 4, context.rng)), state.gate(self.gate)
-        gap = 0 if state.known.exact else stored.predicted_error - outlook(state, stored.gate).error
-        return state.replace(watch=state.watch.replace(gate=self.gate, model_gap=gap, free_z=None))
+        """From a fresh gate. Of an inexact model only the changes count, on top of what was benchmarked."""
+        watch = state.watch.replace(gate=self.gate, free_z=None, model_gap=0, trims=())
+        state = state.replace(belief=aged(state.known, [1e-18] * 4, context.rng), watch=watch)
+        if state.known.exact:
+            return state
+        watch = watch.replace(trims=corrections.trims(state, self.gate, context.device.limits.bias_phi0))
+        modelled = self._outlook(corrections.trimmed(state.replace(watch=watch), self.gate, -1))
+        return state.replace(watch=watch.replace(model_gap=state.gate(self.gate).predicted_error - modelled.error))
 
     def _look(self, may_repair: bool, context: Context, state: LabState) -> LabState:
         context.say("Checking the gate")
@@ -155,7 +165,7 @@ class Tracker:
                     state, now, action = new, other, kind
         least = min(now.free_z, state.watch.free_z or now.free_z)
         first_miss = state.watch.free_z is None and floor < self.target < now.error
-        if first_miss or now.free_z - least > _WAVEFORM_WORTH * room:
+        if state.known.exact and (first_miss or now.free_z - least > _WAVEFORM_WORTH * room):
             with contextlib.suppress(grid.Contradiction):
                 gate = corrections.reshaped(context, state, name)
                 state = probing.found_again(context, state, gate, least_batches=1)
@@ -173,7 +183,7 @@ class Tracker:
         )
 
     def _verdict(self, state: LabState, action: Action, found_error: float, now: Outlook) -> Verdict:
-        within_reach = now.error <= self.target or now.decoherence + state.watch.model_gap < 0.95 * self.target
+        within_reach = now.error <= self.target or now.decoherence < 0.95 * self.target
         if not within_reach:
             self._notes.append(f"the target is out of reach: decoherence alone gives {now.decoherence:.2e}")
         elif action == "none":
@@ -187,7 +197,13 @@ class Tracker:
         return Verdict(action, "; ".join(self._notes), found_error, now.error, within_reach, next_s)
 
     def _tuned(
-        self, step: Step, retune: Callable[[LabState], LabState], state: LabState, reason: str, found_error: float = 1.0
+        self,
+        step: Step,
+        retune: Callable[[LabState], LabState],
+        state: LabState,
+        reason: str,
+        found_error: float = 1.0,
+        action: Action = "tune",
     ) -> Verdict:
         """A tune that misses the target is not tried again until the gate is clearly worse than it left it."""
         state, verdicts = retune(state), list[Verdict]()
@@ -197,7 +213,7 @@ class Tracker:
 
         def settle(context: Context, state: LabState) -> LabState:
             state = self._anchored(context, state.replace(watch=watch))
-            verdicts.append(self._verdict(state, "tune", found_error, self._outlook(state)._replace(error=error)))
+            verdicts.append(self._verdict(state, action, found_error, self._outlook(state)._replace(error=error)))
             return state
 
         step("track", settle, state)
