@@ -3,7 +3,7 @@
 The conventional gate is a flux plateau with raised-cosine edges, modulated at the qubits' detuning. Its shape is the
 best of its kind for the design and its drift. On each chip, Ramsey scans find the qubits, a flux scan the coupler, a
 wide and a narrow chevron the modulation's frequency and depth, and a phase scan the Z angles. Every scan's shots are
-scaled together, and the trimmed tune-up is the smallest whose median error is within a tenth of the largest's.
+scaled together, from too few to more than help.
 """
 
 import argparse

@@ -70,7 +70,7 @@ def design_gate():
     from labctl_models.gate import Gate
     from labctl_models.scoring import responses, with_best_z
     from labctl_policies import library
-    from labctl_policies.ibis import Task
+    from labctl_policies.task import Task
 
     def make(name="sqrt_iswap", chip=JACKAL):
         flux = library.find_starts(Task(design=chip, gate=name), library.SHIPPED)[0]

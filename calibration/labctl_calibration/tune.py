@@ -19,7 +19,7 @@ from labctl_calibration.verify import verify
 from labctl_data.errors import BudgetExceeded
 from labctl_models.fidelity import GateName
 from labctl_policies.descent import Vector
-from labctl_policies.ibis import Ibis
+from labctl_policies.trained import TrainedPolicy
 
 Routine: TypeAlias = Callable[[Context, LabState], LabState]
 Step: TypeAlias = Callable[[str, Routine, LabState], LabState]
@@ -40,7 +40,7 @@ class Tuning:
 
     step: Step
     gate: GateName
-    policy: Ibis | None
+    policy: TrainedPolicy | None
     """Without one, the first gate is GRAPE's."""
 
     starts: Sequence[Vector]

@@ -92,9 +92,9 @@ def test_the_budget_stops_deploy_but_leaves_tune_its_best_gate(tmp_path, truth):
     with pytest.raises(BudgetExceeded, match="needs"):
         lab.deploy()
     assert lab.ledger().total_shots <= 500 and not lab.state.gates
-    lab.budget(3000)
+    lab.budget(3600)
     made = lab.tune(target=1e-4)
-    assert made.stopped_by_budget and made.target_met is False and lab.ledger().total_shots <= 3000
+    assert made.stopped_by_budget and made.target_met is False and lab.ledger().total_shots <= 3600
     assert score(lab.state.gate().gate, truth(lab)).total_error < 2 * made.predicted_error < 0.02
 
 

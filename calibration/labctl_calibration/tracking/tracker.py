@@ -22,6 +22,7 @@ from labctl_models.program import Program
 
 Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "fox", "tune"]
 
+_JUMPED = "the chip had jumped"
 _SHORTEST_S, _LONGEST_S = 120.0, 3600.0
 _HEADROOM = 5
 """The drift's mean cost until the next check may be this part of the room below the target. About 1 % then pass it."""
@@ -78,7 +79,8 @@ class Tracker:
         except _Lost:
             return self._tuned(step, retune, state.replace(belief=None).with_stale_gates(), "the chip had jumped far")
         (verdict,) = verdicts
-        if not (verdict.within_reach and verdict.error > max(self.target, _RETUNE_FACTOR * state.watch.retuned_to)):
+        missed = verdict.within_reach and verdict.error > max(self.target, _RETUNE_FACTOR * state.watch.retuned_to)
+        if not (missed or (_JUMPED in self._notes and not state.known.exact)):  # across a jump such a model misleads
             return verdict
         if state.known.exact:
             return self._tuned(step, retune, state, "no knob brought the gate on target", verdict.found_error)
@@ -129,7 +131,7 @@ class Tracker:
                 belief = grid.update(state.known, batch, state.bench, context.rng, searching=False)
                 watch = state.watch.replace(rates=rates.learnt(state.known, belief, hours))
                 return retuned(state.replace(belief=belief, watch=watch))
-        self._notes.append("the chip had jumped")
+        self._notes.append(_JUMPED)
         state = state.replace(watch=state.watch.replace(rates=rates.after_a_jump(hours)))
         context.keep(state.with_stale_gates())  # which stands if the chip is not found again
         for width in (1, 4):
