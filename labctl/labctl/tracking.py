@@ -36,7 +36,7 @@ class _Totals:
 
     def add(self, job: Job, verdict: Verdict) -> None:
         since_s, left_at = (self.last[0], self.last[1].error) if self.last else (self.start_s, verdict.found_error)
-        share = ((left_at <= self.target) + (verdict.found_error <= self.target)) / 2
+        share = sum(1 for error in (left_at, verdict.found_error) if error <= self.target) / 2
         self.on_target_s += share * (min(now_s := job.device.now(), self.end_s) - since_s)
         self.last = now_s, verdict
         self.actions[verdict.action] += 1
