@@ -43,7 +43,9 @@ def main() -> None:
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="labctl", standalone_mode=False)
     except SystemExit as ending:
-        _fail("stopped by a signal", int(ending.code or 0))
+        if not (isinstance(ending.code, int) and ending.code > 128):
+            raise
+        _fail("stopped by a signal", ending.code)
     except BadInput as error:
         _fail(error, 2)
     except (JobFailed, OSError) as error:

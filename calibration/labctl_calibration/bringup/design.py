@@ -7,7 +7,7 @@ from labctl_calibration.bringup.sweeps import with_drives
 from labctl_calibration.fits.least_squares import Array
 from labctl_calibration.fits.result import Refused
 from labctl_calibration.state import LabState
-from labctl_models.chip import BIAS_LIMIT_PHI0, Chip
+from labctl_models.chip import BIAS_LIMIT_PHI0, FLUX_LIMIT_PHI0, Chip
 from labctl_models.forward import repeated
 from labctl_models.hamiltonian import Frequencies
 from labctl_models.scoring import batch_frequencies
@@ -58,12 +58,14 @@ def with_qubits_at(state: LabState, frequencies_ghz: ArrayLike) -> LabState:
 
 
 def quietest_bias(chip: Chip, limit_phi0: float = USABLE_BIAS_PHI0) -> float:
-    """The bias with the least static ZZ."""
+    """The bias with the least static ZZ, of those from which a pulse can bring the coupler to a qubit."""
     biases = np.linspace(-limit_phi0, limit_phi0, 361)
     found, away = at_biases(chip, biases), gaps(chip, biases)
     allowed = away >= min(_NEAREST_IDLE, away.max())
     if chip.model != "rwa":  # at its top the coupler does not follow the flux
         allowed &= (found.coupler_ghz < chip.coupler_max_ghz - 0.15) | (away == away[allowed].min())
+    reached = np.minimum(*(gaps(chip, biases + sign * 0.9 * FLUX_LIMIT_PHI0) for sign in (-1, 1)))
+    allowed &= reached <= max(1, reached[allowed].min())
     cost = np.abs(found.zz_ghz) - _ZZ_PER_GHZ * away * max(chip.g1_ghz, chip.g2_ghz)
     return float(biases[np.argmin(np.where(allowed, cost, np.inf))])
 
