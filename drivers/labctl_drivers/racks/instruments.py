@@ -4,7 +4,7 @@ import contextlib
 import difflib
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from labctl_data.errors import BadInput, JobFailed
@@ -23,6 +23,17 @@ def talking_to(address: str) -> Iterator[None]:
     except Exception as error:  # drivers raise anything
         cause = str(error.args[0]) if error.args and isinstance(error.args[0], str) else str(error)
         raise JobFailed(f"{address.partition('.')[0]}: {cause or type(error).__name__}") from error
+
+
+def known_values(snapshot: Mapping[str, Any]) -> dict[str, Any]:
+    """A QCoDeS snapshot with only the parameters that have been read or set, and only their values and units."""
+    kept = {key: snapshot[key] for key in ("__class__", "address", "metadata") if key in snapshot}
+    parameters = {name: one for name, one in snapshot.get("parameters", {}).items() if one.get("value") is not None}
+    kept["parameters"] = {name: {"value": one["value"], "unit": one.get("unit")} for name, one in parameters.items()}
+    for group in ("instruments", "submodules"):
+        parts = {name: known_values(part) for name, part in snapshot.get(group, {}).items()}
+        kept[group] = {name: part for name, part in parts.items() if part.keys() - {"__class__"}}
+    return {key: value for key, value in kept.items() if value}
 
 
 class Instruments:

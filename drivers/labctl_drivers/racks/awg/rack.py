@@ -18,7 +18,7 @@ from labctl_drivers.racks.awg import digitiser, generator, sequence, sources
 from labctl_drivers.racks.awg.scpi import ensure, raise_errors
 from labctl_drivers.racks.awg.seqx import ENTRY_BYTES, STEP_BYTES, SequenceFile, Subsequence
 from labctl_drivers.racks.awg.wiring import AwgWiring
-from labctl_drivers.racks.instruments import Instruments, talking_to
+from labctl_drivers.racks.instruments import Instruments, known_values, talking_to
 from labctl_drivers.racks.lowering import Readout, Shot
 from labctl_drivers.racks.rack import Load, Rack
 from labctl_drivers.racks.wiring import Bias
@@ -60,17 +60,6 @@ def _inspect_dc_source(source: YokogawaGS200, bias: Bias) -> None:
         raise BadInput(f"the output of {source.name} is off; set it to zero and switch it on by hand")
     if bias.parameter.endswith(".voltage") and (range_v := source.voltage_range()) < bias.limit_v:
         raise BadInput(f"{source.name} is in its {range_v:g} V range, and its limit_v is {bias.limit_v:g}")
-
-
-def _known(snapshot: Mapping[str, Any]) -> dict[str, Any]:
-    """A QCoDeS snapshot with only the parameters that have been read or set, and only their values and units."""
-    kept = {key: snapshot[key] for key in ("__class__", "address", "metadata") if key in snapshot}
-    parameters = {name: one for name, one in snapshot.get("parameters", {}).items() if one.get("value") is not None}
-    kept["parameters"] = {name: {"value": one["value"], "unit": one.get("unit")} for name, one in parameters.items()}
-    for group in ("instruments", "submodules"):
-        parts = {name: _known(part) for name, part in snapshot.get(group, {}).items()}
-        kept[group] = {name: part for name, part in parts.items() if part.keys() - {"__class__"}}
-    return {key: value for key, value in kept.items() if value}
 
 
 class AwgRack(Rack[AwgWiring, Piece, Upload]):
@@ -182,4 +171,4 @@ class AwgRack(Rack[AwgWiring, Piece, Upload]):
             raise failures[0]
 
     def snapshot(self, instruments: Instruments) -> dict[str, Any]:
-        return _known(instruments.snapshot())
+        return known_values(instruments.snapshot())

@@ -9,7 +9,7 @@ import numpy as np
 
 from labctl_data.errors import BadInput
 from labctl_drivers.device import Shots
-from labctl_drivers.racks.instruments import Instruments
+from labctl_drivers.racks.instruments import Instruments, known_values
 from labctl_drivers.racks.lowering import Shot
 from labctl_drivers.racks.qblox import compiler, connection, settings
 from labctl_drivers.racks.qblox.q1asm import FRAME_INSTRUCTIONS, Listing, Track, link
@@ -144,7 +144,7 @@ class QbloxRack(Rack[QbloxWiring, Piece, Upload]):
     def snapshot(self, instruments: Instruments) -> dict[str, Any]:
         with self._cluster(instruments):
             station = instruments.snapshot()
-        station["instruments"][self.wiring.cluster] = _known(station["instruments"][self.wiring.cluster])
+        station["instruments"][self.wiring.cluster] = known_values(station["instruments"][self.wiring.cluster])
         return station
 
 
@@ -190,15 +190,3 @@ def _bins(sequencer: Any, shots: int) -> Shots:
     if len(bins["avg_cnt"]) != shots or np.any(bins["avg_cnt"] != 1):
         raise RuntimeError(f"shots are missing: {np.sum(bins['avg_cnt'] == 1):,} of {shots:,} came back")
     return np.asarray(bins["integration"]["path0"] + 1j * bins["integration"]["path1"])
-
-
-def _known(snapshot: Mapping[str, Any]) -> dict[str, Any]:
-    """The values that were read or set. A Cluster has over a thousand more."""
-    parameters = snapshot.get("parameters", {}).items()
-    kept = {
-        "parameters": {
-            name: {"value": p["value"], "unit": p["unit"]} for name, p in parameters if p.get("value") is not None
-        },
-        "submodules": {name: _known(part) for name, part in snapshot.get("submodules", {}).items()},
-    }
-    return {key: entries for key, entries in kept.items() if entries}
