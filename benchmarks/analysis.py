@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from labctl import report
-from labctl.archive import Archive
-from labctl.fitting import fit
+from labctl.reporting import report
+from labctl.reporting.archive import Archive
+from labctl.tables.fitting import fit
 from labctl_data import shots
 from labctl_data.database import Database
 from labctl_data.history import History

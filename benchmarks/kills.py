@@ -21,7 +21,7 @@ from pathlib import Path
 import numpy as np
 
 from labctl import Lab
-from labctl.archive import Archive
+from labctl.reporting.archive import Archive
 from labctl_models.scoring import score
 
 TARGET = 0.01

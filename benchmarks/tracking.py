@@ -22,7 +22,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 from labctl import Lab
-from labctl.archive import Archive
+from labctl.reporting.archive import Archive
 from labctl_models.forward import repeated
 from labctl_models.scoring import errors, responses
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from labctl_data.errors import BadInput, BudgetExceeded, JobFailed
 
 if TYPE_CHECKING:
-    from labctl.diagnosis import diagnose
-    from labctl.environment import GateEnv
-    from labctl.evaluation import evaluate
-    from labctl.fitting import fit
     from labctl.lab import Lab
+    from labctl.research.diagnosis import diagnose
+    from labctl.research.environment import GateEnv
+    from labctl.research.evaluation import evaluate
+    from labctl.research.training import train
     from labctl.simulation import simulate
-    from labctl.training import train
+    from labctl.tables.fitting import fit
 
 __all__ = [
     "BadInput",
@@ -29,12 +29,12 @@ __all__ = [
 
 _HOMES = {
     "Lab": "lab",
-    "evaluate": "evaluation",
-    "fit": "fitting",
+    "evaluate": "research.evaluation",
+    "fit": "tables.fitting",
     "simulate": "simulation",
-    "train": "training",
-    "GateEnv": "environment",
-    "diagnose": "diagnosis",
+    "train": "research.training",
+    "GateEnv": "research.environment",
+    "diagnose": "research.diagnosis",
 }
 
 

@@ -54,7 +54,7 @@ def _plain(name: str) -> str:
 
 
 def _columns(path: Path) -> dict[str, NDArray[np.float64]]:
-    from labctl.tables import read_table  # pandas is slow to import
+    from labctl.tables.reading import read_table  # pandas is slow to import
 
     table = read_table(path, lambda name: _plain(name) in (_TIME, _FLUX, _DRIVE))
     names = list(map(_plain, table.names))

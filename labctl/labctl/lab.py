@@ -10,12 +10,13 @@ import numpy as np
 
 from labctl import results, simulated_lab
 from labctl.creation import NewLab
-from labctl.deploying import Playable, Waveform, deployment
 from labctl.folder import DATABASE, PathName
 from labctl.gate_files import write_gate
 from labctl.inputs import check_choice, check_range, read_text, refusing
 from labctl.job import Job
-from labctl.policies import check_duration, policy_for, starts_for, task_for
+from labctl.policies.deploying import Playable, Waveform, deployment
+from labctl.policies.stored import policy_for, starts_for
+from labctl.policies.tasks import check_duration, task_for
 from labctl.tracking import Tracking
 from labctl.workbench import Workbench
 from labctl_calibration import circuits, identify, model_free, verify
@@ -192,13 +193,13 @@ class Lab(Workbench):
 
     def fit(self, run: int | str | None = None) -> results.Fitted:
         """Analyse a stored run again: by its number, or the last of a routine, or the last of all."""
-        from labctl.fitting import fit_run  # slow to import
+        from labctl.tables.fitting import fit_run  # slow to import
 
         return fit_run(self, run)
 
     def report(self, file: PathName = "report.html", *, note: str | None = None, runs: int = 100) -> results.Reported:
         """Write one HTML file that opens offline. It draws the latest `runs`."""
-        from labctl.report import write  # slow to import
+        from labctl.reporting.report import write  # slow to import
 
         return write(self, file, note=note, runs=runs, quiet=self.quiet)
 

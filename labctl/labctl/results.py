@@ -16,8 +16,8 @@ from labctl_models.fidelity import GateName
 from labctl_models.records import Record
 
 if TYPE_CHECKING:  # matplotlib is slow to import
-    from labctl.archive import Archive
-    from labctl.plots import Panel, Plot
+    from labctl.reporting.archive import Archive
+    from labctl.reporting.plots import Panel, Plot
 
 
 class Plotted(Record, Shown):
@@ -26,7 +26,7 @@ class Plotted(Record, Shown):
 
     def plot(self, file: PathName | None = None) -> "Plot":
         """A matplotlib figure of the result. It is also written to `file`, a .png, .svg or .pdf."""
-        from labctl.plots import draw
+        from labctl.reporting.plots import draw
 
         if not (panels := self._panels()):
             raise BadInput("this result has nothing to plot")
@@ -91,12 +91,12 @@ class Spent(Plotted):
         return [*panels, *[self._spending()] * (len(self.by_routine) > 1)]
 
     def _archive(self) -> "Archive":
-        from labctl.archive import Archive
+        from labctl.reporting.archive import Archive
 
         return Archive(str(self.lab))
 
     def _spending(self) -> "Panel":
-        from labctl.charts import bars
+        from labctl.reporting.charts import bars
 
         return bars("Shots by routine", "shots", {name: cost.shots for name, cost in self.by_routine.items()})
 
@@ -128,7 +128,7 @@ class MadeGate(Spent):
 
     def _panels(self) -> "list[Panel]":
         """The gate as this command left it."""
-        from labctl.charts import gate_panels
+        from labctl.reporting.charts import gate_panels
 
         if self.lab is None:
             return super()._panels()
@@ -164,7 +164,7 @@ class Tracked(Spent):
     next_check_s: float
 
     def _panels(self) -> "list[Panel]":
-        from labctl.charts import timeline
+        from labctl.reporting.charts import timeline
 
         return timeline(self._archive().lab.decisions(self.checks).rows)
 
@@ -180,7 +180,7 @@ class Counted(Spent):
     leaked_shots: int
 
     def _panels(self) -> "list[Panel]":
-        from labctl.charts import bars
+        from labctl.reporting.charts import bars
 
         return [bars("Counts", "shots", self.counts)]
 

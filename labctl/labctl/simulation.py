@@ -18,7 +18,7 @@ from labctl_models.fidelity import GateName
 from labctl_models.gate import Gate
 
 if TYPE_CHECKING:
-    from labctl.plots import Panel
+    from labctl.reporting.plots import Panel
 
 Solver: TypeAlias = Literal["labctl", "qiskit-dynamics"]
 Basis: TypeAlias = Literal["dressed", "bare"]
@@ -34,7 +34,7 @@ class Simulated(scoring.Score, Plotted):
     played: Gate = pydantic.Field(exclude=True, repr=False)
 
     def _panels(self) -> "list[Panel]":
-        from labctl import charts
+        from labctl.reporting import charts
 
         return charts.pulse_panels(self.played, charts.budget(self.total_error, self.coherent_error, self.leakage))
 

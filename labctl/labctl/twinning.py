@@ -12,7 +12,7 @@ from labctl.creation import NewLab, drawn_fridge, first_state
 from labctl.folder import DEFAULT_LAB, STATION, PathName
 from labctl.inputs import ChipValues, check_choice, design_chip
 from labctl.lab import Lab
-from labctl.policies import checked_drift
+from labctl.policies.tasks import checked_drift
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
 from labctl_drivers.backends.fridge import Fridge

@@ -13,7 +13,7 @@ from labctl.dry_run import DryRun, Stopped
 from labctl.folder import DEFAULT_LAB, LabFolder, PathName
 from labctl.inputs import ChipValues, check_choice, design_chip
 from labctl.job import Job
-from labctl.policies import checked_drift
+from labctl.policies.tasks import checked_drift
 from labctl.progress import showing
 from labctl_calibration.bringup import course
 from labctl_calibration.state import LabState

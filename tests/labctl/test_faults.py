@@ -8,7 +8,7 @@ import zarr
 
 import labctl
 from labctl import BadInput, display
-from labctl.fitting import fit
+from labctl.tables.fitting import fit
 from labctl_calibration import verify
 from labctl_calibration.fits.flux import line
 from labctl_calibration.fits.iq import fit_iq

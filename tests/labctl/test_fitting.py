@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from labctl import BadInput
-from labctl.fitting import fit
+from labctl.tables.fitting import fit
 
 DELAYS_NS = np.arange(40) * 250
 POINTS = (0.3 + 0.1j) * np.exp(-DELAYS_NS / 2000) + 0.002 * np.random.default_rng(0).normal(size=(40, 2)) @ [1, 1j]

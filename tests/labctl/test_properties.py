@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from labctl import BadInput, BudgetExceeded, JobFailed, Lab
-from labctl.fitting import fit
 from labctl.inputs import design_chip, refusing
 from labctl.qasm import parse
+from labctl.tables.fitting import fit
 from labctl_data.database import Database
 from labctl_data.ledger import Ledger
 from labctl_drivers.racks.device import RackDevice

@@ -10,9 +10,10 @@ from urllib.parse import unquote
 
 import pytest
 
-from labctl import BadInput, JobFailed, Lab, charts, display, report
-from labctl.archive import Archive
-from labctl.fitting import fit_run
+from labctl import BadInput, JobFailed, Lab, display
+from labctl.reporting import charts, report
+from labctl.reporting.archive import Archive
+from labctl.tables.fitting import fit_run
 from labctl_calibration.inference import outcomes
 from labctl_data.database import Database
 from labctl_data.history import History

@@ -9,7 +9,7 @@ import pytest
 import xarray
 
 import labctl
-from labctl.standings import with_interval
+from labctl.research.standings import with_interval
 from labctl_models import JACKAL
 from labctl_models.drift import Drift
 from labctl_policies import library

@@ -34,7 +34,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a table from any lab, or analyse a stored run again. No shots are spent."""
-    from labctl import fitting  # slow to import
+    from labctl.tables import fitting  # slow to import
 
     if plot and no_plot:
         raise BadInput("give --plot or --no-plot, not both")
@@ -63,6 +63,6 @@ def report(
 ) -> None:
     """Write one HTML file with the lab's gates, belief, ledger, runs and history."""
     folder = LabFolder(lab)
-    from labctl.report import write  # slow to import
+    from labctl.reporting.report import write  # slow to import
 
     emit(write(folder, file, note=note, runs=runs), as_json)

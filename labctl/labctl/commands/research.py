@@ -10,7 +10,7 @@ import labctl
 from labctl.commands.options import ChipFile, Device, Drift, Duration, Gate, Json, TruthFile, emit, unchecked
 
 if TYPE_CHECKING:
-    from labctl.evaluation import Evaluation
+    from labctl.research.evaluation import Evaluation
 
 app = typer.Typer()
 

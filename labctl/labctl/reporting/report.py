@@ -12,11 +12,12 @@ from typing import Any
 import jinja2
 import markupsafe
 
-from labctl import charts, display, plots
-from labctl.archive import Archive
+from labctl import display
 from labctl.folder import LabFolder, PathName, changes
 from labctl.inputs import check_range, refusing
 from labctl.progress import Progress, showing
+from labctl.reporting import charts, plots
+from labctl.reporting.archive import Archive
 from labctl.results import Reported
 from labctl_calibration import identify
 from labctl_calibration.state import LabState
@@ -139,7 +140,7 @@ def _page(archive: Archive, drawn: Sequence[Run], note: str | None, progress: Pr
         "entries": len(entries),
         "listed": min(len(entries), _MOST_CHANGES),
     }
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("labctl", "."), autoescape=True, trim_blocks=True)
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("labctl.reporting", "."), autoescape=True, trim_blocks=True)
     about = {"name": archive.lab.path.resolve().name, "note": note, "written_at": timestamp(), "counts": counts}
     return pages.get_template("report.html.j2").render(**about, **parts, routines=routines)
 

@@ -1,7 +1,8 @@
 """From what a user names as a policy to the routine that plays it."""
 
-from labctl.own_policies import Playable, Waveform, is_built_in, own_policy, own_pulse, rehearsed
-from labctl.policies import policy_for, task_for
+from labctl.policies.own import Playable, Waveform, is_built_in, own_policy, own_pulse, rehearsed
+from labctl.policies.stored import policy_for
+from labctl.policies.tasks import task_for
 from labctl.progress import Progress
 from labctl_calibration.deploy import deploy, play
 from labctl_calibration.state import LabState

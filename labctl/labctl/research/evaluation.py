@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from labctl.cache import cache_folder
-from labctl.cluster import check_cluster, run_jobs
-from labctl.entrants import Entrant, built_in_entrants, own_entrant
 from labctl.folder import PathName
 from labctl.inputs import ChipValues, changed_chip, check_choice, check_range, design_chip, refusing
-from labctl.own_policies import Playable, is_built_in, rehearsed
-from labctl.policies import check_duration, checked_drift, task_for
+from labctl.policies.own import Playable, is_built_in, rehearsed
+from labctl.policies.tasks import check_duration, checked_drift, task_for
 from labctl.progress import Progress, showing
-from labctl.standings import Floats, Played, Row, by_field, standings
-from labctl.training import MAX_SEEDS
+from labctl.research.cluster import check_cluster, run_jobs
+from labctl.research.entrants import Entrant, built_in_entrants, own_entrant
+from labctl.research.standings import Floats, Played, Row, by_field, standings
+from labctl.research.training import MAX_SEEDS
 from labctl_data.errors import BadInput, JobFailed
 from labctl_models.chip import Chip, Model
 from labctl_models.drift import Preset
@@ -209,7 +209,7 @@ def evaluate(
     )
     if out is None:
         return found_all
-    from labctl.evaluation_files import write_evaluation  # slow to import
+    from labctl.research.evaluation_files import write_evaluation  # slow to import
 
     settings = found_all.model_dump(exclude={"rows", "files", "seed"}) | {"chip_seed": str(seed)}
     return found_all.replace(files=write_evaluation(Path(out), table, rows, settings))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.entrants import Entrant
+from labctl.research.entrants import Entrant
 from labctl_models.chip import Model
 from labctl_models.records import Record
 from labctl_policies.trial import Outcome, Trial

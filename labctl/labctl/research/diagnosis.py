@@ -8,7 +8,7 @@ import numpy as np
 
 import labctl.cache  # noqa: F401 (keeps compiled code between runs)
 from labctl.inputs import ChipValues, check_choice, check_range, design_chip, refusing
-from labctl.policies import check_duration
+from labctl.policies.tasks import check_duration
 from labctl.progress import showing
 from labctl_data.errors import BadInput
 from labctl_models.chip import FLUX_LIMIT_PHI0, Model

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from labctl.archive import Archive
 from labctl.display import label, prefixed, shown, sigma_key
-from labctl.plots import Panel
+from labctl.reporting.archive import Archive
+from labctl.reporting.plots import Panel
 from labctl_calibration.state import LabState
 from labctl_data.decisions import Decision
 from labctl_data.errors import JobFailed

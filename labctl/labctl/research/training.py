@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from labctl.cluster import check_cluster, run_jobs
 from labctl.folder import PathName
 from labctl.inputs import ChipValues, check_range, design_chip, refusing
-from labctl.policies import checked_drift, new_starts, newly_trained, policy_folder, recipe_for, task_for
+from labctl.policies.stored import new_starts, newly_trained, policy_folder
+from labctl.policies.tasks import checked_drift, recipe_for, task_for
 from labctl.progress import Progress, showing
+from labctl.research.cluster import check_cluster, run_jobs
 from labctl_models.chip import Model
 from labctl_models.drift import Preset
 from labctl_models.fidelity import GateName

@@ -12,7 +12,7 @@ import xarray
 from matplotlib.figure import Figure
 
 from labctl.inputs import refusing
-from labctl.standings import Played, Row
+from labctl.research.standings import Played, Row
 from labctl_data.files import staged
 
 

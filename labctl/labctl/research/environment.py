@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from labctl.inputs import ChipValues, design_chip
-from labctl.policies import checked_drift, recipe_for, task_for
+from labctl.policies.tasks import checked_drift, recipe_for, task_for
 from labctl_data.errors import BadInput
 from labctl_models.chip import Model
 from labctl_models.drift import Preset
@@ -122,4 +122,4 @@ class GateEnv(gymnasium.Env[Vector, Vector]):
         return Actor(self.coverage, act)
 
 
-gymnasium.register("labctl/Gate-v0", "labctl.environment:GateEnv")
+gymnasium.register("labctl/Gate-v0", "labctl.research.environment:GateEnv")

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from labctl.inputs import refusing
-from labctl.own_policies import PULSE_SUFFIXES, Named, Playable, own_policy, own_pulse
-from labctl.policies import policy_folder, stored_or_trained
+from labctl.policies.own import PULSE_SUFFIXES, Named, Playable, own_policy, own_pulse
+from labctl.policies.stored import policy_folder, stored_or_trained
 from labctl.progress import Progress
-from labctl.training import sweep
+from labctl.research.training import sweep
 from labctl_data.errors import BadInput
 from labctl_models.chip import Chip, Model
 from labctl_models.fidelity import GateName

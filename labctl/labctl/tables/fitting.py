@@ -6,10 +6,10 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from labctl.columns import Column, Columns
 from labctl.folder import LabFolder, PathName
 from labctl.inputs import check_choice, check_range, refusing
 from labctl.results import Fitted
+from labctl.tables.columns import Column, Columns
 from labctl_calibration.fits import cryoscope, flux, iq, rabi, ramsey, t1
 from labctl_calibration.fits.least_squares import Array
 from labctl_calibration.fits.result import Curve, Fit, Refused
@@ -118,7 +118,7 @@ def fit(
 
 def fit_run(lab: LabFolder | PathName, run: int | str | None = None) -> Fitted:
     """Repeat the analysis of a run, given by its number or as the last of a routine. By default the last of all."""
-    from labctl.archive import Archive  # slow to import
+    from labctl.reporting.archive import Archive  # slow to import
 
     archive = Archive(lab)
     found, refusal = archive.analyse(stored := archive.find(run))

@@ -1,0 +1,1 @@
+"""From the policy that a user names to one that can be played."""

@@ -1,0 +1,1 @@
+"""Show what a lab has stored: its runs analysed again, plots, and the HTML report."""

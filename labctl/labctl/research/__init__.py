@@ -1,0 +1,1 @@
+"""Work on models, which spends no shots: training, evaluation and diagnosis."""

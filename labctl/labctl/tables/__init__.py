@@ -1,0 +1,1 @@
+"""Tables from any lab: read one, find what its columns mean, and fit it."""
