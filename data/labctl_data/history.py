@@ -34,11 +34,18 @@ class History:
         """All entries, or the `last` few, oldest first."""
         with self._database.transaction() as db:
             rows = db.execute("SELECT id, saved_at, routine, summary FROM states ORDER BY id DESC LIMIT ?", (last,))
-            return [Entry(id, at, routine, json.loads(summary)) for id, at, routine, summary in rows][::-1]
+            try:
+                return [Entry(id, at, routine, dict(json.loads(summary))) for id, at, routine, summary in rows][::-1]
+            except (ValueError, TypeError) as error:
+                raise self._database.damaged("a summary in its history cannot be read") from error
+
+    def latest(self) -> Entry:
+        if not (entries := self.entries(last=1)):
+            raise self._database.damaged("it has lost the lab's history")
+        return entries[0]
 
     def latest_state(self) -> bytes:
-        with self._database.transaction() as db:
-            return zlib.decompress(db.execute("SELECT state FROM states ORDER BY id DESC LIMIT 1").fetchone()[0])
+        return self.state(self.latest().id)
 
     def state(self, entry: int) -> bytes:
         with self._database.transaction() as db:
@@ -47,12 +54,11 @@ class History:
 
     def restore(self, entry: int | None) -> None:
         """Add a copy of an earlier entry, by default of the one before the latest."""
+        latest = self.latest().id
+        if entry is None and latest == 1:
+            raise BadInput("there is nothing to roll back: the lab is as it was created")
+        entry = latest - 1 if entry is None else entry
+        copy = "INSERT INTO states SELECT NULL, ?, ?, summary, state FROM states WHERE id = ?"
         with self._database.transaction() as db:
-            (latest,) = db.execute("SELECT MAX(id) FROM states").fetchone()
-            if entry is None and latest == 1:
-                raise BadInput("there is nothing to roll back: the lab is as it was created")
-            entry = latest - 1 if entry is None else entry
-            if not 1 <= entry <= latest:
+            if not (1 <= entry <= latest and db.execute(copy, (timestamp(), f"rollback to {entry}", entry)).rowcount):
                 raise BadInput(f"the history has entries 1 to {latest}, and no entry {entry}")
-            copy = "INSERT INTO states SELECT NULL, ?, ?, summary, state FROM states WHERE id = ?"
-            db.execute(copy, (timestamp(), f"rollback to {entry}", entry))

@@ -33,18 +33,24 @@ class Ledger:
         self.refusals = 0
         """How many batches this object has turned down."""
 
-    def set_budget(self, shots: int | None) -> None:
+    def set_budget(self, shots: float | None) -> None:
         """The most shots that the lab may ever have spent. None lifts the limit."""
-        if shots is not None and not (isinstance(shots, int) and 0 <= shots <= MAX_BUDGET_SHOTS):
-            raise BadInput(f"the budget must be a whole number of shots from 0 to {MAX_BUDGET_SHOTS:.0e}, not {shots}")
+        if shots is not None and not (0 <= shots <= MAX_BUDGET_SHOTS and shots == int(shots)):
+            raise BadInput(f"the budget must be a whole number of shots from 0 to {MAX_BUDGET_SHOTS:,}, not {shots}")
         with self._database.transaction() as db:
-            db.execute("UPDATE lab SET budget_shots = ?", (shots,))
+            db.execute("UPDATE lab SET budget_shots = ?", (None if shots is None else int(shots),))
+
+    def last_batch(self) -> int:
+        """The number of the batch that was charged last, or 0."""
+        with self._database.transaction() as db:
+            return int(db.execute("SELECT MAX(id) FROM batches").fetchone()[0] or 0)
 
     def charge(self, routine: str, programs: int, shots: int, device_time_s: float) -> int:
         """Record a batch that is about to run, and return its number."""
         with self._database.transaction() as db:
             db.execute("BEGIN IMMEDIATE")
-            budget, spent = db.execute("SELECT budget_shots, (SELECT TOTAL(shots) FROM batches) FROM lab").fetchone()
+            (budget,) = db.execute("SELECT budget_shots FROM lab").fetchone()
+            spent = 0 if budget is None else db.execute("SELECT TOTAL(shots) FROM batches").fetchone()[0]
             if budget is not None and spent + shots > budget:
                 self.refusals += 1
                 raise BudgetExceeded(
@@ -52,7 +58,7 @@ class Ledger:
                     f"budget of {budget:,} are left; raise it with `labctl budget`"
                 )
             row = (timestamp(), routine, programs, shots, device_time_s)
-            return int(db.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?) RETURNING id", row).fetchone()[0])
+            return int(db.execute("INSERT INTO batches VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid or 0)
 
     def account(self, after_batch: int = 0) -> Account:
         """The cost of all batches, or of those after the first `after_batch`."""

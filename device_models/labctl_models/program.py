@@ -78,7 +78,7 @@ class FluxPulse(Record):
 
     start_ns: int = pydantic.Field(ge=0)
     samples_phi0: tuple[float, ...] = pydantic.Field(min_length=1)
-    repeats: int = pydantic.Field(1, ge=1)
+    repeats: int = pydantic.Field(1, ge=1, le=200_000)
     gap_ns: int = pydantic.Field(0, ge=0)
 
     def spans_ns(self, rate_gsps: int) -> list[tuple[int, int]]:

@@ -14,6 +14,8 @@ from labctl_models.records import Record
 Shots: TypeAlias = NDArray[np.complex128]
 """One program's IQ points in volts, with shape (shots, 2): a column for each qubit."""
 
+MAX_PROGRAM_NS = 200_000
+
 
 class Limits(Record):
     """What a device can play, and how long it takes."""
@@ -21,7 +23,7 @@ class Limits(Record):
     sample_rate_gsps: int = 1
     flux_phi0: float = FLUX_LIMIT_PHI0
     bias_phi0: float = BIAS_LIMIT_PHI0
-    program_ns: int = 200_000
+    program_ns: int = MAX_PROGRAM_NS
     batch_shots: int = 10_000_000
     drive_amplitudes: tuple[float, float] = (1.0, 1.0)
     readout_amplitude: float = 0.5

@@ -10,6 +10,7 @@ import numpy as np
 from labctl_data import shots as raw
 from labctl_data.errors import JobFailed
 from labctl_data.ledger import Ledger
+from labctl_drivers import interrupts
 from labctl_drivers.device import Device, Limits, Sendable, Shots
 from labctl_models.program import Program
 
@@ -37,17 +38,19 @@ class Metered:
 
     def run(self, programs: Sequence[Program]) -> list[Shots]:
         self.compile(programs)
-        self._device.prepare()
         shots = sum(program.shots for program in programs)
+        raw.check_room(self._folder, self._ledger.last_batch() + 1, shots)
+        self._device.prepare()
         batch = self._ledger.charge(self.routine, len(programs), shots, self.limits.duration_s(shots))
         started_s = self.now()
         results = self._device.run(programs)
-        whole = [result.shape for result in results] == [(program.shots, 2) for program in programs]
-        if not whole or not all(np.isfinite(result).all() for result in results):
-            raise JobFailed(f"the device returned missing or invalid shots for batch {batch}")
-        played = [program.model_dump(mode="json") for program in programs]
-        about = {"routine": self.routine, "started_s": started_s, "programs": played, "snapshot": self.snapshot()}
-        raw.save(self._folder, batch, results, about | {"history_entry": self.history_entry()})
+        with interrupts.deferred():  # the shots are paid for
+            whole = [result.shape for result in results] == [(program.shots, 2) for program in programs]
+            if not whole or not all(np.isfinite(result).all() for result in results):
+                raise JobFailed(f"the device returned missing or invalid shots for batch {batch}")
+            played = [program.model_dump(mode="json") for program in programs]
+            about = {"routine": self.routine, "started_s": started_s, "programs": played, "snapshot": self.snapshot()}
+            raw.save(self._folder, batch, results, about | {"history_entry": self.history_entry()})
         self.on_batch(shots)
         return results
 

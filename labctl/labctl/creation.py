@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from labctl import simulated_lab
+from labctl import instrument_lab, simulated_lab
 from labctl.folder import DATABASE, STATION, PathName
-from labctl.inputs import ChipValues, changed_chip, check_range, read_object, refusing
+from labctl.inputs import ChipValues, changed_chip, check_range, design_chip, read_object, refusing
+from labctl.policies.tasks import checked_drift
 from labctl_calibration.bringup.course import unmeasured
 from labctl_calibration.bringup.given import Given
 from labctl_calibration.fits.result import Refused
@@ -17,13 +18,14 @@ from labctl_data.database import Database
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
 from labctl_data.history import History
-from labctl_data.ledger import MAX_BUDGET_SHOTS, Ledger
+from labctl_data.ledger import Ledger
 from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_drivers.backends.wander import Wander
-from labctl_models.drift import Drift
+from labctl_models.chip import Model
+from labctl_models.drift import Drift, Preset
 
 
-def drawn_fridge(box: Drift, truth: ChipValues, seed: int | None, wander: bool) -> Fridge:
+def _drawn_fridge(box: Drift, truth: ChipValues, seed: int | None, wander: bool) -> Fridge:
     """A simulated fridge with the chip of `truth`, or else with one drawn from the box."""
     check_range("the seed", seed, 0, 2**63, whole=True)
     seed = secrets.randbits(48) if seed is None else int(seed)
@@ -34,7 +36,7 @@ def drawn_fridge(box: Drift, truth: ChipValues, seed: int | None, wander: bool) 
     return Fridge(drawn if truth is None else changed_chip(box.design, truth), simulation)
 
 
-def first_state(box: Drift, calibration: PathName | None, real: bool = False) -> LabState:
+def _first_state(box: Drift, calibration: PathName | None, real: bool) -> LabState:
     """Only a simulated chip that is not `new` has the readout, the pulses and the cables of its design."""
     state = LabState.from_design(box)
     if real or box.preset == "new":
@@ -58,7 +60,6 @@ class NewLab:
     budget: int | None = None
 
     def create(self, path: Path) -> None:
-        check_range("the budget", self.budget, 0, MAX_BUDGET_SHOTS, whole=True)
         if path.exists():
             raise BadInput(f"{path} exists already; choose another folder for the new lab")
         drift = self.state.drift
@@ -68,9 +69,34 @@ class NewLab:
                 draft.mkdir()
                 device = drift.design.model if self.station is None else "qcodes"
                 database = Database.create(draft / DATABASE, device, drift.preset)
-                Ledger(database).set_budget(None if self.budget is None else int(self.budget))
+                Ledger(database).set_budget(self.budget)
                 History(database).add("init", self.state.summary(), self.state.model_dump_json())
                 if self.fridge is not None:
                     simulated_lab.create(draft, self.fridge)
                 if self.station is not None:
                     (draft / STATION).write_text(self.station, "utf-8", newline="")
+
+
+@dataclass(frozen=True)
+class LabOptions:
+    """What `init` and `twin` are told of a new lab. `Lab.init` says what each means."""
+
+    calibration: PathName | None = None
+    chip: ChipValues = None
+    drift: Preset | None = None
+    truth: ChipValues = None
+    seed: int | None = None
+    budget: int | None = None
+    wander: bool = False
+
+    def simulated(self, model: Model) -> NewLab:
+        box = checked_drift(design_chip(model, self.chip), self.drift or "hidden")
+        fridge = _drawn_fridge(box, self.truth, self.seed, self.wander)
+        return NewLab(_first_state(box, self.calibration, real=False), fridge, budget=self.budget)
+
+    def on_instruments(self, station: PathName) -> NewLab:
+        if self.truth is not None or self.seed is not None or self.wander:
+            raise BadInput("--truth, --seed and --wander are for simulated chips; see `labctl twin`")
+        box = checked_drift(design_chip("jackal", self.chip), self.drift or "rough")
+        text = instrument_lab.station_text(station)
+        return NewLab(_first_state(box, self.calibration, real=True), station=text, budget=self.budget)

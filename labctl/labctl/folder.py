@@ -14,6 +14,7 @@ from labctl_data.decisions import Decision, Decisions
 from labctl_data.errors import BadInput, JobFailed
 from labctl_data.history import Entry, History, Summary
 from labctl_data.ledger import Account, Ledger
+from labctl_data.outputs import OutputMarks
 
 if TYPE_CHECKING:
     from labctl_drivers.racks.device import RackDevice
@@ -23,7 +24,7 @@ Changes: TypeAlias = dict[str, tuple[float | str | None, float | str | None]]
 """The old and the new value of everything that changed."""
 
 DEFAULT_LAB = Path("lab")
-DATABASE, STATION, LIVE_MARKER = "lab.sqlite", "station.yaml", "outputs.live"
+DATABASE, STATION = "lab.sqlite", "station.yaml"
 
 
 def changes(old: Summary, new: Summary) -> Changes:
@@ -70,16 +71,18 @@ class Busy(JobFailed):
 class LabFolder:
     def __init__(self, path: PathName = DEFAULT_LAB, *, mend: bool = True) -> None:
         """With `mend`, outputs that a killed command left on are made safe now."""
-        self.path = Path(path)
+        self.path = Path(path).absolute()  # a notebook may change its working folder
         if not (self.path / DATABASE).is_file():
-            raise BadInput(f"there is no lab in {self.path}; create one with `labctl init`")
+            raise BadInput(f"there is no lab in {path}; create one with `labctl init`")
         self._database = Database(self.path / DATABASE)
         self._ledger, self._history = Ledger(self._database), History(self._database)
-        if not self._history.entries(last=1):
-            raise JobFailed(f"{self.path / DATABASE} is damaged: it has lost the lab's history")
-        if mend and self._left_live():
+        self._marks = OutputMarks(self.path)
+        if mend and self._marks.left_live() == "here":
             with contextlib.suppress(Busy), self._writing():
                 pass
+        elif mend and self._marks.left_live():
+            mend_it = "If its instruments are here, and not in use, run `labctl off`."
+            print(f"labctl: this lab was moved while its outputs were on. {mend_it}", file=sys.stderr)
 
     @contextlib.contextmanager
     def _writing(self, mend: bool = True) -> Iterator[None]:
@@ -91,16 +94,9 @@ class LabFolder:
         except filelock.Timeout:
             raise Busy(f"another command is using the lab in {self.path}; stop it, or wait for it to end") from None
         with held:
-            if mend and self._left_live():
+            if mend and self._marks.left_live() == "here":
                 self._mend()
             yield
-
-    def _left_live(self) -> bool:
-        """The marker holds its own path, so that a copy of a lab at work does not stop the original's pulses."""
-        marker = self.path / LIVE_MARKER
-        with contextlib.suppress(FileNotFoundError):
-            return marker.read_bytes() == bytes(marker.resolve())
-        return False
 
     def _mend(self) -> None:
         try:
@@ -114,33 +110,28 @@ class LabFolder:
     def has_instruments(self) -> bool:
         return bool(self._database.device == "qcodes")
 
-    def _switched_off(self) -> bool:
-        return (self.path / "outputs.off").exists()
-
     def _rack(self) -> "RackDevice":
         from labctl import instrument_lab  # slow to import
 
-        return instrument_lab.connect(self.path, lambda: float(self._latest().summary["bias_phi0"]))
-
-    def _latest(self) -> Entry:
-        return self._history.entries(last=1)[0]
+        return instrument_lab.connect(self.path, lambda: float(self._history.latest().summary["bias_phi0"]))
 
     def status(self) -> Status:
-        account, latest = self.ledger(), self._latest()
+        account, latest = self.ledger(), self._history.latest()
         about = str(self.path), self._database.device, self._database.drift
         return Status(*about, account.total_shots, account.budget_shots, latest.id, latest.saved_at, latest.summary)
 
     def ledger(self) -> Spending:
         return Spending(**vars(self._ledger.account()))
 
-    def budget(self, shots: int | None) -> Spending:
+    def budget(self, shots: float | None) -> Spending:
         """Set the most shots that the lab may ever have spent. None lifts the limit."""
         with self._writing():
             self._ledger.set_budget(shots)
         return self.ledger()
 
-    def history(self) -> Past:
-        return Past(self._history.entries())
+    def history(self, last: int = -1) -> Past:
+        """Every state that the lab has been in, or the `last` few."""
+        return Past(self._history.entries(last))
 
     def decisions(self, last: int = -1) -> Log:
         """What each check of `track` found and did, or each of the `last` few."""
@@ -149,7 +140,7 @@ class LabFolder:
     def rollback(self, entry: int | None = None) -> Rollback:
         """Restore an entry of the history, by default the one before the latest. The ledger stays as it is."""
         with self._writing():
-            old = self._latest()
+            old = self._history.latest()
             self._history.restore(entry)
-            new = self._latest()
+            new = self._history.latest()
         return Rollback(new.id, changes(old.summary, new.summary))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl.inputs import read_bytes, read_object, refusing
+from labctl.inputs import check_size, read_object, refusing
 from labctl.openpulse import defcal
 from labctl_calibration.state import LabState
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
 from labctl_models.chip import RWA_RAD_PER_NS_PER_PHI0
-from labctl_models.gate import Gate
+from labctl_models.gate import MAX_SAMPLES, Gate
 
 _TIME, _FLUX, _DRIVE = "time_ns", "flux_phi0", "drive_rad_per_ns"
 
@@ -83,9 +83,11 @@ def _csv_samples(path: Path) -> dict[str, Any]:
 
 
 def _npy_samples(path: Path) -> dict[str, Any]:
-    flux = np.lib.format.read_array(io.BytesIO(read_bytes(path)), allow_pickle=False)
+    flux = np.lib.format.open_memmap(path, "r")  # it takes no pickle, and no memory for a size that is only claimed
     if flux.ndim != 1 or flux.dtype.kind not in "fi":
         raise ValueError("the array must have one real number for each sample")
+    if len(flux) > MAX_SAMPLES:
+        raise ValueError(f"it has {len(flux):,} samples, and the limit is {MAX_SAMPLES:,}")
     return {_FLUX: flux.tolist()}
 
 
@@ -97,5 +99,6 @@ def read_gate(path: Path) -> dict[str, Any]:
     if path.suffix.lower() not in readers:
         raise BadInput(f"{path}: the suffix must be .json, .csv or .npy")
     with refusing(path):
+        check_size(path.stat().st_size)
         samples = readers[path.suffix.lower()](path)
     return (read_object(_companion(path)) if _companion(path).exists() else {}) | samples

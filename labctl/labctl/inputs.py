@@ -41,10 +41,15 @@ def refusing(source: object = "") -> Iterator[None]:
         raise BadInput(f"{prefix}{error}") from None
 
 
+def check_size(size_bytes: int, limit: int = MAX_FILE_BYTES) -> None:
+    if size_bytes > limit:
+        raise ValueError(f"the file is larger than the limit of {limit:,} bytes")
+
+
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     with refusing(path), path.open("rb") as file:
-        if len(content := file.read(limit + 1)) > limit:
-            raise ValueError(f"the file is larger than the limit of {limit:,} bytes")
+        check_size(path.stat().st_size, limit)
+        check_size(len(content := file.read(limit + 1)), limit)  # a pipe has no size
     return content
 
 
@@ -62,12 +67,23 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
+def _json_fault(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not after.strip():
+        return "the file ends too early" if before else "the file is empty"
+    if after.startswith(("//", "/*", "#")):
+        return "it may have no comments"
+    if before.endswith(",") and after.startswith(("}", "]")):
+        return "take out the comma before the closing bracket"
+    return f"{error.msg}, at {after[:20]!r}"
+
+
 def read_object(path: Path) -> dict[str, Any]:
     with refusing(path):
         try:
             content = json.loads(read_bytes(path), object_pairs_hook=_without_repeats)
         except json.JSONDecodeError as error:
-            raise ValueError(f"not valid JSON: {error}") from None
+            raise ValueError(f"not valid JSON in line {error.lineno}: {_json_fault(error)}") from None
         if not isinstance(content, dict):
             raise ValueError("the file must hold one JSON object of keys and values")
     return content

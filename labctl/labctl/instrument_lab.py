@@ -4,13 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from labctl.display import Shown
-from labctl.folder import LIVE_MARKER, STATION, PathName
+from labctl.folder import STATION, PathName
 from labctl.inputs import read_text, refusing
 from labctl_drivers.racks.device import RackDevice
-from labctl_drivers.racks.station import StationFile, needing_libraries
+from labctl_drivers.racks.station import MAX_BYTES, StationFile
 from labctl_models.records import Record
-
-_MAX_STATION_BYTES = 1_000_000
 
 
 class BiasRow(Record):
@@ -35,20 +33,17 @@ def _rows(biases_v: dict[str, float]) -> list[BiasRow]:
     return [BiasRow(bias=parameter, read_v=volts) for parameter, volts in biases_v.items()]
 
 
-def checked_station(text: str, source: object) -> StationFile:
-    with refusing(source), needing_libraries():
-        return StationFile.read(text)
-
-
 def station_text(file: PathName) -> str:
     """The text of a user's station file, once it is known to be sound."""
-    checked_station(text := read_text(Path(file), _MAX_STATION_BYTES), file)
+    with refusing(file):
+        StationFile.read(text := read_text(Path(file), MAX_BYTES))
     return text
 
 
 def connect(folder: Path, idle_phi0: Callable[[], float]) -> RackDevice:
-    station = checked_station(read_text(folder / STATION, _MAX_STATION_BYTES), folder / STATION)
-    return RackDevice(station, folder / LIVE_MARKER, idle_phi0)
+    with refusing(folder / STATION):
+        station = StationFile.read(read_text(folder / STATION, MAX_BYTES), folder)
+    return RackDevice(station, folder, idle_phi0)
 
 
 def check(device: RackDevice) -> Checked:

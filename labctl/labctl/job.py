@@ -34,8 +34,7 @@ class Job:
     dry: bool = False
 
     def __post_init__(self) -> None:
-        self.first, self.first_batch = self.state, self.ledger.account().total_batches
-        self._stored = self.state.model_dump_json()
+        self.first, self.first_batch = self.state, self.ledger.last_batch()
         self.rng = np.random.default_rng(self.first_batch)
 
     def context(self, routine: str) -> Context:
@@ -44,12 +43,13 @@ class Job:
         return Context(metered, self.rng, self.progress.say, functools.partial(self._store, f"{routine} saw a jump"))
 
     def entry(self) -> int:
-        return self.history.entries(last=1)[0].id
+        return self.history.latest().id
 
     def _store(self, name: str, state: LabState) -> None:
-        if (stored := state.model_dump_json()) != self._stored and not self.dry:
+        is_new = state is not self.state and not self.dry
+        if is_new and (stored := state.model_dump_json()).encode() != self.history.latest_state():
             self.history.add(name, state.summary(), stored)
-        self.state, self._stored = state, stored
+        self.state = state
 
     def step(self, name: str, routine: Routine, state: LabState) -> LabState:
         """Run a routine, and store the state that it returns."""

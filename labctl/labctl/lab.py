@@ -33,7 +33,6 @@ from labctl_policies.breeding import design_starts
 from labctl_policies.descent import Vector
 
 Method: TypeAlias = Literal["grape", "fox", "spsa", "cma"]
-MAX_CIRCUIT_BYTES = 200_000
 _ONE_CHIP_EFFORT = 0.35
 _MAX_HOLD_HOURS, _MAX_TRACK_HOURS = 1000, 100_000
 
@@ -142,7 +141,7 @@ class Lab(Workbench):
         name = self._gate_name(state, gate) if gate is None and state.gates else gate or "sqrt_iswap"
         check_choice("the gate", name, GateName)
         say = (lambda line: None) if self.quiet else functools.partial(print, file=sys.stderr)
-        switched_off = self._switched_off if self.has_instruments else None
+        switched_off = (lambda: self._marks.switched_off) if self.has_instruments else None
         return Tracking(self._job, self._tuned, Decisions(self._database), say, switched_off).run(hours, target, name)
 
     def estimate_tune(
@@ -173,11 +172,11 @@ class Lab(Workbench):
 
     def run(self, circuit: PathName, shots: int = 1000) -> results.Counted:
         """Play a two-qubit OpenQASM file with the lab's gates."""
-        from labctl.qasm import parse  # slow to import
+        from labctl.qasm import MAX_BYTES, parse  # slow to import
 
         check_range("the number of shots", shots, 1, verify.MAX_SHOTS, whole=True)
         with refusing(circuit):
-            parsed = parse(read_text(Path(circuit), MAX_CIRCUIT_BYTES))
+            parsed = parse(read_text(Path(circuit), MAX_BYTES))
         with self._job() as job:
             counts, leaked = circuits.run(job.context("run"), job.state, parsed, int(shots))
             return results.Counted(counts=counts, leaked_shots=leaked, **job.spent())

@@ -5,69 +5,23 @@ import io
 import math
 import operator
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import openqasm3
 from openqasm3 import ast
 
-from labctl_calibration.circuits import HADAMARD, Circuit, controlled_x, on
-from labctl_calibration.sequencing import Operation, Unitary, Wait, rotation
+from labctl.qasm_gates import BUILT_FROM_CX, DOUBLE, SINGLE
+from labctl_calibration.circuits import Circuit, on
+from labctl_calibration.sequencing import Operation, Wait
+from labctl_drivers.device import MAX_PROGRAM_NS
 
-MAX_STATEMENTS = 50_000
-
-
-def _u(theta: float, phi: float, lam: float) -> Unitary:
-    return np.diag([1, np.exp(1j * phi)]) @ rotation(theta, np.pi / 2) @ np.diag([1, np.exp(1j * lam)])
-
-
-def _phase(angle: float) -> Unitary:
-    return _u(0, 0, angle)
-
-
-_FIXED = {"id": _phase(0), "h": HADAMARD, "x": rotation(np.pi, 0), "y": rotation(np.pi, np.pi / 2), "z": _phase(np.pi)}
-_ROOTS = {"s": _phase(np.pi / 2), "t": _phase(np.pi / 4), "sx": rotation(np.pi / 2, 0)}
-_FIXED |= _ROOTS | {f"{name}dg": u.conj().T for name, u in _ROOTS.items()}
-_SINGLE: dict[tuple[str, int], Callable[..., Unitary]] = {
-    **{(name, 0): u.copy for name, u in _FIXED.items()},
-    **{(name, 1): _phase for name in ("rz", "p", "phase", "u1")},
-    **{(name, 3): _u for name in ("U", "u", "u3")},
-    ("rx", 1): lambda angle: rotation(angle, 0),
-    ("ry", 1): lambda angle: rotation(angle, np.pi / 2),
-    ("u2", 2): lambda phi, lam: _u(np.pi / 2, phi, lam),
-}
-_DOUBLE: dict[str, Callable[[int], list[Operation]]] = {
-    **{name: lambda _: ["sqrt_iswap"] for name in ("sqrt_iswap", "sqiswap", "siswap")},
-    **dict.fromkeys(("cx", "CX", "cnot"), controlled_x),
-    "iswap": lambda _: ["iswap"],
-    "cz": lambda _: ["cz"],
-    "swap": lambda _: [*controlled_x(0), *controlled_x(1), *controlled_x(0)],
-}
+MAX_BYTES, MAX_STATEMENTS, MAX_TWO_QUBIT_GATES = 500_000, 50_000, 5000
 _CONSTANTS = {"pi": math.pi, "π": math.pi, "tau": math.tau, "τ": math.tau, "euler": math.e}
 _FUNCTIONS = {"sin": math.sin, "cos": math.cos, "tan": math.tan, "exp": math.exp, "sqrt": math.sqrt, "log": math.log}
 _FUNCTIONS |= {"arcsin": math.asin, "arccos": math.acos, "arctan": math.atan, "ln": math.log}
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "**": math.pow}
 _NS = {"ns": 1, "dt": 1, "us": 1e3, "ms": 1e6, "s": 1e9}
-
-
-_BUILT_FROM_CX = """
-gate rzz(t) a, b { cx a, b; rz(t) b; cx a, b; }
-gate rxx(t) a, b { h a; h b; rzz(t) a, b; h a; h b; }
-gate crz(t) a, b { rz(t / 2) b; rzz(-t / 2) a, b; }
-gate crx(t) a, b { h b; crz(t) a, b; h b; }
-gate cry(t) a, b { sx b; crz(t) a, b; sxdg b; }
-gate cp(t) a, b { rz(t / 2) a; crz(t) a, b; }
-gate cphase(t) a, b { cp(t) a, b; }
-gate cu1(t) a, b { cp(t) a, b; }
-gate csx a, b { t a; crx(pi / 2) a, b; }
-gate cy a, b { sx b; cz a, b; sxdg b; }
-gate ch a, b { ry(-pi / 4) b; cz a, b; ry(pi / 4) b; }
-gate cu3(t, f, l) a, b {
-    rz((f + l) / 2) a; rz((l - f) / 2) b; cx a, b; rz(-(f + l) / 2) b; ry(-t / 2) b; cx a, b; ry(t / 2) b; rz(f) b;
-}
-gate cu(t, f, l, g) a, b { rz(g) a; cu3(t, f, l) a, b; }
-"""
 
 
 class _Scope(NamedTuple):
@@ -122,6 +76,7 @@ class _Reader:
         self.measured: set[int] = set()
         self.waited_since_measuring = False
         self.waits_ns, self.declared, self.statements = [0, 0], 0, 0
+        self.waited_ns = self.two_qubit_gates = 0
 
     def read(self, node: Any, scope: _Scope) -> None:
         self.statements += 1
@@ -199,16 +154,19 @@ class _Reader:
         self.used.update(qubits)
         self.end_waits()
         definition = self.definitions.get(name)
-        if name in _DOUBLE and not angles:  # the lab's own gates win over a file's definitions of them
+        if name in DOUBLE and not angles:  # the lab's own gates win over a file's definitions of them
             if len(operands) != 2 or sorted(qubits) != [0, 1]:
                 raise ValueError(f"{name} needs two different qubits")
-            self.operations += _DOUBLE[name](qubits[0])
+            self.operations += (added := DOUBLE[name](qubits[0]))
+            self.two_qubit_gates += sum(isinstance(operation, str) for operation in added)
+            if self.two_qubit_gates > MAX_TWO_QUBIT_GATES:
+                raise ValueError(f"the circuit has more than the limit of {MAX_TWO_QUBIT_GATES:,} two-qubit gates")
         elif definition and (len(definition.arguments), len(definition.qubits)) == (len(angles), len(operands)):
             numbers = {argument.name: angle for argument, angle in zip(definition.arguments, angles, strict=True)}
             names = {qubit.name: operand for qubit, operand in zip(definition.qubits, operands, strict=True)}
             self.read(ast.CompoundStatement(list(definition.body)), _Scope(self.numbers | numbers, names))
-        elif (name, len(angles)) in _SINGLE and len(operands) == 1:
-            self.operations += [on(qubit, _SINGLE[name, len(angles)](*angles)) for qubit in qubits]
+        elif (name, len(angles)) in SINGLE and len(operands) == 1:
+            self.operations += [on(qubit, SINGLE[name, len(angles)](*angles)) for qubit in qubits]
         else:
             raise ValueError(f"no gate {name} is known that takes {len(angles)} angles and {len(operands)} qubits")
 
@@ -217,6 +175,8 @@ class _Reader:
             raise ValueError(f"a delay must be a whole number of ns, not {duration_ns:g}")
         qubits = {qubit for operand in operands for qubit in operand}
         until_ns = max(self.waits_ns[qubit] for qubit in qubits) + round(duration_ns)
+        if self.waited_ns + until_ns > MAX_PROGRAM_NS and not self.measured:
+            raise ValueError(f"the delays add up to more than the limit of {MAX_PROGRAM_NS / 1000:g} µs")
         self.waits_ns = [until_ns if qubit in qubits else ns for qubit, ns in enumerate(self.waits_ns)]
 
     def end_waits(self) -> None:
@@ -225,6 +185,7 @@ class _Reader:
             self.waited_since_measuring = True
         elif any(self.waits_ns):
             self.operations.append(Wait(max(self.waits_ns)))
+            self.waited_ns += max(self.waits_ns)
         self.waits_ns = [0, 0]
 
     def _measure(self, measurement: Any, target: Any, scope: _Scope) -> None:
@@ -252,7 +213,7 @@ def parse(text: str) -> Circuit:
             place = f"line {min(token.line, len(text.splitlines()))}, near {token.text!r}" if token else error
             raise ValueError(f"not valid OpenQASM: {complaints.getvalue().partition(chr(10))[0] or place}") from None
     reader = _Reader()
-    for statement in (*openqasm3.parse(_BUILT_FROM_CX).statements, *statements):
+    for statement in (*openqasm3.parse(BUILT_FROM_CX).statements, *statements):
         try:
             reader.read(statement, _Scope(reader.numbers, reader.qubits))
         except (ValueError, ArithmeticError) as error:

@@ -14,7 +14,7 @@ WANDER_LOG = "wander.jsonl"
 
 
 def _write(path: Path, text: str) -> None:
-    with staged(path) as draft:
+    with staged(path, sole_writer=True) as draft:
         draft.write_text(text + "\n")
 
 

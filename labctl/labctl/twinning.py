@@ -1,26 +1,25 @@
 """A lab that is wired to a twin of its instruments."""
 
 import contextlib
+import dataclasses
 import pkgutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from labctl import simulated_lab
-from labctl.creation import NewLab, drawn_fridge, first_state
+from labctl.creation import LabOptions
 from labctl.folder import DEFAULT_LAB, STATION, PathName
-from labctl.inputs import ChipValues, check_choice, design_chip
+from labctl.inputs import check_choice
 from labctl.lab import Lab
-from labctl.policies.tasks import checked_drift
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
 from labctl_drivers.backends.fridge import Fridge
-from labctl_drivers.racks.station import needing_libraries
+from labctl_drivers.racks.installed import needing_libraries
 from labctl_drivers.twins.ports import Ports
 from labctl_drivers.twins.twin import Twin
 from labctl_models.chip import Chip
-from labctl_models.drift import Preset
 
 RackName: TypeAlias = Literal["qblox", "awg"]
 TwinModel: TypeAlias = Literal["jackal", "simplified"]
@@ -47,38 +46,27 @@ def _running(folder: Path, design: Chip) -> Callable[[], Fridge]:
 
 @contextlib.contextmanager
 def twin(
-    rack: RackName,
-    path: PathName = DEFAULT_LAB,
-    device: TwinModel | None = None,
-    *,
-    calibration: PathName | None = None,
-    chip: ChipValues = None,
-    drift: Preset | None = None,
-    truth: ChipValues = None,
-    seed: int | None = None,
-    budget: int | None = None,
-    wander: bool = False,
+    rack: RackName, path: PathName = DEFAULT_LAB, device: TwinModel | None = None, **options: Any
 ) -> Iterator[Twin]:
     """Serve a rack's instruments on loopback, for a new lab or for one that a twin served before.
 
     The options are those of `Lab.init`, and are for a new lab only.
     """
     check_choice("the rack", rack, RackName)
-    folder, new = Path(path), None
+    folder, wanted, new = Path(path).absolute(), LabOptions(**options), None
     if folder.exists():
-        given = wander or any(option is not None for option in (device, calibration, chip, drift, truth, seed, budget))
+        given = device is not None or wanted != LabOptions()
         if given or not all((folder / name).exists() for name in (STATION, *simulated_lab.FILES)):
-            raise BadInput(f"{folder} exists already; choose another folder, or give no options if a twin made it")
+            raise BadInput(f"{path} exists already; choose another folder, or give no options if a twin made it")
         design = Lab(folder, mend=False).state.drift.design
     else:
         check_choice("the device", model := device or "jackal", TwinModel)
-        box = checked_drift(design := design_chip(model, chip), drift or "hidden")
-        new = first_state(box, calibration), drawn_fridge(box, truth, seed, wander)
+        design = (new := wanted.simulated(model)).state.drift.design
     with needing_libraries():
         kind = pkgutil.resolve_name(_TWINS[rack])
     with kind(Ports(_running(folder, design)), drive_lo_ghz=_drive_lo_ghz(design)) as serving:
         if new:
-            NewLab(*new, serving.station(), budget).create(folder)
+            dataclasses.replace(new, station=serving.station()).create(folder)
         else:
             with staged(folder / STATION) as draft:
                 draft.write_text(serving.station(), "utf-8")

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Concatenate, Literal, ParamSpec, Self, TypeAlias
 
 from labctl import instrument_lab, simulated_lab
-from labctl.creation import NewLab, drawn_fridge, first_state
+from labctl.creation import LabOptions
 from labctl.dry_run import DryRun, Stopped
 from labctl.folder import DEFAULT_LAB, LabFolder, PathName
-from labctl.inputs import ChipValues, check_choice, design_chip
+from labctl.inputs import ChipValues, check_choice
 from labctl.job import Job
-from labctl.policies.tasks import checked_drift
 from labctl.progress import showing
 from labctl_calibration.bringup import course
 from labctl_calibration.state import LabState
@@ -55,15 +54,13 @@ class Workbench(LabFolder):
         `calibration` is a file of readout settings, pulses and a flux filter that the lab has already.
         """
         check_choice("the device", device, DeviceName)
-        if (device == "qcodes") != (station is not None):
+        options = LabOptions(calibration, chip, drift, truth, seed, budget, wander)
+        if device == "qcodes" and station is not None:
+            options.on_instruments(station).create(Path(path))
+        elif device != "qcodes" and station is None:
+            options.simulated(device).create(Path(path))
+        else:
             raise BadInput("--device qcodes and --station FILE go together")
-        if station is not None and (truth is not None or seed is not None or wander):
-            raise BadInput("--truth, --seed and --wander are for simulated chips; see `labctl twin`")
-        design = design_chip("jackal" if device == "qcodes" else device, chip)
-        box = checked_drift(design, drift or ("hidden" if station is None else "rough"))
-        fridge = drawn_fridge(box, truth, seed, wander) if station is None else None
-        text = None if station is None else instrument_lab.station_text(station)
-        NewLab(first_state(box, calibration, real=station is not None), fridge, text, budget).create(Path(path))
         return cls(path, quiet=quiet)
 
     @property
@@ -71,7 +68,7 @@ class Workbench(LabFolder):
         """All that the lab knows now: its belief, pulses and gates."""
         try:
             return LabState.model_validate_json(self._history.latest_state())
-        except (ValueError, zlib.error) as error:
+        except (ValueError, LookupError, TypeError, zlib.error) as error:
             raise JobFailed(f"the latest state in {self.path} is damaged; go back with `labctl rollback`") from error
 
     def _device(self, state: LabState) -> Device:

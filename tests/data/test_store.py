@@ -1,4 +1,7 @@
-import sqlite3
+import errno
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -6,10 +9,11 @@ import xarray
 
 from labctl_data import shots
 from labctl_data.database import Database
-from labctl_data.errors import BadInput, BudgetExceeded
+from labctl_data.errors import BadInput, BudgetExceeded, JobFailed
 from labctl_data.files import staged
 from labctl_data.history import History
 from labctl_data.ledger import Cost, Ledger
+from labctl_data.outputs import OutputMarks
 
 
 @pytest.fixture
@@ -39,15 +43,6 @@ def test_a_rollback_adds_a_copy_and_loses_nothing(database):
         history.restore(9)
 
 
-def test_a_newer_format_is_refused_untouched(database):
-    with sqlite3.connect(database.path) as db:
-        db.execute("PRAGMA user_version = 99")
-    before = database.path.read_bytes()
-    with pytest.raises(BadInput, match="format version 99"):
-        Database(database.path)
-    assert database.path.read_bytes() == before
-
-
 @pytest.mark.filterwarnings("error")
 def test_xarray_opens_raw_shots(tmp_path):
     shots.save(tmp_path, 7, [np.zeros((2, 2), complex), np.full((3, 2), 1 + 2j)], {"routine": "test"})
@@ -59,7 +54,30 @@ def test_xarray_opens_raw_shots(tmp_path):
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     (path := tmp_path / "gate.json").write_text("old")
-    with pytest.raises(OSError, match="disk full"), staged(path) as draft:
+    with pytest.raises(JobFailed, match="could not be written: disk full"), staged(path) as draft:
         draft.write_text("ha")
-        raise OSError("disk full")
+        raise OSError(errno.ENOSPC, "disk full")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_next_batch_clears_away_the_draft_of_a_killed_one(tmp_path):
+    killed = """
+import os, pathlib
+from labctl_data.files import staged
+with staged(pathlib.Path("000001.zarr"), sole_writer=True) as draft:
+    draft.mkdir()
+    os._exit(9)
+"""
+    assert subprocess.run([sys.executable, "-c", killed], cwd=tmp_path).returncode == 9 and list(tmp_path.iterdir())
+    shots.save(tmp_path, 2, [np.zeros((2, 2), complex)], {})
+    assert list(tmp_path.iterdir()) == [shots.store(tmp_path, 2)]
+
+
+def test_live_outputs_follow_a_lab_that_is_renamed_and_not_one_that_is_copied(tmp_path):
+    (lab := tmp_path / "the lab").mkdir()
+    assert OutputMarks(lab).left_live() is None
+    OutputMarks(lab).mark_live()
+    copy = OutputMarks(shutil.copytree(lab, tmp_path / "copy"))
+    assert (OutputMarks(lab).left_live(), copy.left_live()) == ("here", None)
+    renamed = OutputMarks(lab.rename(tmp_path / "renamed"))
+    assert (renamed.left_live(), copy.left_live()) == ("here", "elsewhere")

@@ -43,7 +43,7 @@ def edited(text, *changes):
 def compiler(tmp_path, *changes):
     """The example's rack, which compiles without connecting."""
     station = StationFile.read(edited(EXAMPLE, *changes))
-    return RackDevice(station, tmp_path / "on"), station.rack
+    return RackDevice(station, tmp_path), station.rack
 
 
 def drive(start_ns, qubit=1, **changes):
@@ -60,7 +60,7 @@ def twin():
 
 @pytest.fixture
 def connect(twin, tmp_path):
-    return lambda *changes: RackDevice(StationFile.read(edited(twin.station(), *changes)), tmp_path / "on")
+    return lambda *changes: RackDevice(StationFile.read(edited(twin.station(), *changes)), tmp_path)
 
 
 @pytest.mark.parametrize("period_us", [20, 300, 301])

@@ -1,9 +1,13 @@
 """The simulated device, and what the meter adds to any."""
 
+import shutil
+import signal
+
 import numpy as np
 import pytest
 import xarray
 
+from labctl_data import shots
 from labctl_data.database import Database
 from labctl_data.errors import BadInput, BudgetExceeded, JobFailed
 from labctl_data.ledger import Ledger
@@ -76,3 +80,20 @@ def test_a_batch_is_charged_before_it_runs_and_short_data_are_refused(metered, t
     with pytest.raises(JobFailed, match="missing"):
         meter.run([READ])
     assert charged == [100] and not (tmp_path / "shots").exists()
+
+
+def test_a_batch_that_the_disk_has_no_room_for_is_neither_charged_nor_played(metered, monkeypatch):
+    meter, device, ledger = metered
+    nearly_full = shutil.disk_usage(".")._replace(free=30_000_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    with pytest.raises(JobFailed, match="is full: the next batch needs 56 MB"):
+        meter.run([READ.replace(shots=1_000_000)])
+    assert (ledger.account().total_batches, device.now()) == (0, 0)
+
+
+def test_ctrl_c_waits_until_a_played_batch_is_stored(metered, tmp_path):
+    meter, device, _ = metered
+    device.snapshot = lambda: signal.raise_signal(signal.SIGINT) or {}
+    with pytest.raises(KeyboardInterrupt):
+        meter.run([READ])
+    assert shots.load(tmp_path / "shots", 1)[0][0].shape == (100, 2)

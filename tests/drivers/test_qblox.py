@@ -60,7 +60,7 @@ def rack(tmp_path):
         for old, new in edits:
             assert old in text
             text = text.replace(old, new)
-        return RackDevice(StationFile.read(text), tmp_path / "on")
+        return RackDevice(StationFile.read(text), tmp_path)
 
     return make
 

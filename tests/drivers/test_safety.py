@@ -14,6 +14,7 @@ import pytest
 
 from labctl import BadInput, JobFailed, Lab
 from labctl.twinning import twin
+from labctl_data.outputs import OutputMarks
 from labctl_models.program import FluxPulse, Program, ReadoutPulse
 
 BIASED = Program(readout=ReadoutPulse(start_ns=40), bias_phi0=0.03, shots=50)
@@ -128,11 +129,33 @@ def test_what_off_could_not_finish_is_mended_to_zero_and_not_to_the_idle_point(r
     lab, serving = rack
     play(lab, BIASED)
     lab.off()
-    (marker := lab.path / "outputs.live").write_bytes(bytes(marker.resolve()))
+    OutputMarks(lab.path).mark_live()
     Lab(lab.path).status()
     assert_parked(lab, serving, 0)
     play(lab, BIASED)
     assert_parked(lab, serving)
+
+
+def test_off_works_on_a_full_disk(rack, monkeypatch):
+    def full(_):
+        raise JobFailed("No space left on device")
+
+    lab, serving = rack
+    play(lab, BIASED)
+    monkeypatch.setattr(OutputMarks, "mark_live", full)
+    with pytest.raises(JobFailed, match="No space"):
+        lab.off()
+    assert_parked(lab, serving, 0)
+
+
+@pytest.mark.parametrize("name", ["qblox", "awg"])
+def test_a_lab_on_instruments_can_be_copied_and_moved(name, tmp_path):
+    with twin(name, tmp_path / "lab", drift="none", seed=0):
+        copy = Lab(shutil.copytree(tmp_path / "lab", tmp_path / "copy"))
+        play(copy, BIASED)
+    with twin(name, moved := (tmp_path / "lab").rename(tmp_path / "moved")):
+        play(Lab(moved), BIASED.replace(shots=70))
+    assert (copy.ledger().total_shots, Lab(moved).ledger().total_shots) == (50, 70) and not (tmp_path / "lab").exists()
 
 
 def test_check_and_dry_runs_and_refusals_touch_no_output(rack):

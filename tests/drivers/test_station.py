@@ -22,7 +22,7 @@ def init(tmp_path, text, **options):
 
 @pytest.mark.parametrize("rack", ["qblox", "awg"])
 def test_an_example_as_windows_saves_it_makes_a_lab_that_wants_a_bring_up(tmp_path, rack):
-    lab = init(tmp_path, "\ufeff" + example(rack).replace("\n", "\r\n"))
+    lab = init(tmp_path, "\ufeff" + example(rack).replace("\n", "\r\n").replace("rack: ", "rack:\xa0"))
     assert (lab.status().device, lab.status().drift) == ("qcodes", "rough")
     assert lab.dry_run(Lab.bringup).sent
     with pytest.raises(JobFailed, match="run `labctl bringup` first"):
@@ -58,6 +58,37 @@ def test_a_mistake_is_refused_by_name_and_creates_nothing(tmp_path, old, new, ca
     with pytest.raises(BadInput, match=cause):
         init(tmp_path, example("awg").replace(old, new))
     assert not (tmp_path / "lab").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("rack: awg", "rack: lab.stowaway:Rack", "lies in the lab's folder"),
+        ("rack: awg", "rack: stowaway:Rack", "lies in the lab's folder"),
+        ("qcodes.instrument_drivers.yokogawa.YokogawaGS200", "lab.stowaway.Source", "lies in the lab's folder"),
+        ("qcodes.instrument_drivers.yokogawa.YokogawaGS200", "unittest.__main__.main", "it is a program"),
+        (r"C:\WINDOWS\System32\ATSApi.dll", "lab/stowaway.py", "dll_path lies in the lab's folder"),
+        ("YokogawaGS200\n", "YokogawaGS200\n    init: {visalib: lab/stowaway.py@ivi}\n", "visalib lies in"),
+        ("timeout_s: 10", "timeout_s: !!python/object/apply:os.mkdir [ran]", "not valid YAML"),
+    ],
+)
+def test_a_lab_s_station_file_runs_no_code_from_the_lab(tmp_path, monkeypatch, old, new, cause):
+    """As in a notebook, Python looks for modules in the working folder."""
+    lab = init(tmp_path, example("awg"))
+    (lab.path / "station.yaml").write_text(example("awg").replace(old, new), "utf-8")
+    (lab.path / "stowaway.py").write_text("open('ran', 'w').close()")
+    monkeypatch.chdir(tmp_path)
+    for folder in (tmp_path, lab.path):
+        monkeypatch.syspath_prepend(folder)
+    with pytest.raises(BadInput, match=cause):
+        lab.dry_run(Lab.bringup)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_aliases_count_towards_the_limit_on_a_file_s_size(tmp_path):
+    nested = "".join(f"a{k + 1}: &a{k + 1} [{f'*a{k}, ' * 10}]\n" for k in range(12))
+    with pytest.raises(BadInput, match="aliases written out, it is larger than the limit"):
+        init(tmp_path, f"a0: &a0 {'x' * 1000}\n{nested}{example('awg')}")
 
 
 def test_a_missing_library_is_named_with_its_install_command(tmp_path, monkeypatch):

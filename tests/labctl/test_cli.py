@@ -5,15 +5,17 @@ import sys
 import filelock
 import pytest
 
+from labctl import Lab
 
-def test_the_main_job_runs_from_an_empty_folder(cli, tmp_path):
-    shown = cli("deploy", "--policy", "ibis", cwd=tmp_path).stdout
+
+def test_the_main_job_runs_from_an_empty_folder(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    shown = command("deploy", "--policy", "ibis").out
     assert all(words in shown for words in ("predicted error", "shots", "lab.sqlite"))
-    account = json.loads(cli("ledger", "--json", cwd=tmp_path).stdout)
+    account = json.loads(command("ledger", "--json").out)
     assert 0 < account["total_shots"] <= 10_000 and account["total_batches"] <= 14
-    cli("export", "gate.json", cwd=tmp_path)
-    found = json.loads(cli("simulate", "gate.json", "--truth", "lab/truth.json", "--json", cwd=tmp_path).stdout)
-    assert found["total_error"] < 0.03
+    command("export", "gate.json")
+    assert json.loads(command("simulate", "gate.json", "--truth", "lab/truth.json", "--json").out)["total_error"] < 0.03
 
 
 @pytest.mark.parametrize(
@@ -30,32 +32,59 @@ def test_the_main_job_runs_from_an_empty_folder(cli, tmp_path):
         ("status", "no lab"),
     ],
 )
-def test_bad_input_gets_one_line_and_changes_nothing(cli, tmp_path, words, cause):
-    done = cli(*words.split(), "--json", status=2, cwd=tmp_path)
-    assert cause in done.stderr and done.stderr.count("\n") == 1
-    assert cause in json.loads(done.stdout)["failure"]
+def test_bad_input_gets_one_line_and_changes_nothing(command, tmp_path, words, cause):
+    said = command(*words.split(), "--json", status=2)
+    assert cause in said.err and said.err.count("\n") == 1
+    assert cause in json.loads(said.out)["failure"]
     assert not list(tmp_path.iterdir())
 
 
-def test_a_budget_that_is_too_small_exits_1_and_says_how_much_was_needed(cli, tmp_path):
-    cli("init", "lab", "--budget", 10, cwd=tmp_path)
-    assert "shots for its next batch" in cli("calibrate", status=1, cwd=tmp_path).stderr
-    assert json.loads(cli("ledger", "--json", cwd=tmp_path).stdout)["total_shots"] == 0
+def test_a_budget_that_is_too_small_exits_1_and_says_how_much_was_needed(command):
+    command("init", "lab", "--budget", 10)
+    assert "shots for its next batch" in command("calibrate", status=1).err
+    assert json.loads(command("ledger", "--json").out)["total_shots"] == 0
 
 
-def test_one_writer_at_a_time_while_readers_go_on(cli, tuned):
-    with filelock.FileLock(tuned.path / "writer.lock"):
-        assert "another command" in cli("calibrate", "--lab", tuned.path, status=1).stderr
-        for command in ("status", "ledger", "history"):
-            assert "sqrt" in (shown := cli(command, "--lab", tuned.path).stdout) or "refine" in shown
+def test_a_budget_may_be_written_as_a_power_of_ten(kept, command):
+    assert json.loads(command("budget", "5e5", "--json").out)["budget_shots"] == 500_000
+    for wrong in ("2.5", "nan", "many"):
+        assert "number of shots" in command("budget", wrong, status=2).err
+    assert json.loads(command("budget", "None", "--json").out)["budget_shots"] is None
 
 
-def test_a_folder_name_stays_text(cli, tmp_path):
-    assert "[bold]x" in cli("init", "[bold]x", cwd=tmp_path).stdout
+def test_one_writer_at_a_time_while_readers_go_on(kept, command):
+    with filelock.FileLock(kept.path / "writer.lock"):
+        assert "another command" in command("calibrate", status=1).err
+        for word in ("status", "ledger", "history"):
+            assert "deploy" in (shown := command(word).out) or "sqrt" in shown
 
 
-@pytest.mark.parametrize("word", ["--help", "status", "ledger"])
-def test_reading_a_lab_imports_no_heavy_library(tuned, word):
+def test_a_command_uses_the_default_lab_that_another_has_just_created(command, tmp_path, monkeypatch):
+    def overtaken(path, create=Lab.init):
+        create(path, budget=7)
+        return create(path)
+
+    monkeypatch.setattr(Lab, "init", overtaken)
+    assert "budget of 7" in command("calibrate", status=1).err
+    assert [path.name for path in tmp_path.iterdir()] == ["lab"]
+
+
+def test_a_long_history_shows_its_end_and_says_so(kept, command):
+    while kept.rollback().history_entry < 60:
+        pass
+    said = command("history")
+    assert "rollback to 58" in said.out and "init" not in said.out and "the last 50" in said.err
+    assert len(json.loads(command("history", "--json").out)["entries"]) == 60
+    assert [entry["id"] for entry in json.loads(command("history", "--last", 2, "--json").out)["entries"]] == [59, 60]
+
+
+def test_a_folder_name_stays_text(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
+    assert "[bold]x" in command("init", "[bold]x").out
+
+
+@pytest.mark.parametrize("word", ["--help", "status", "ledger", "history"])
+def test_reading_a_lab_imports_no_heavy_library(kept, word):
     command = [sys.executable, "-X", "importtime", "-m", "labctl", word]
-    imported = subprocess.run(command, cwd=tuned.path.parent, capture_output=True, text=True, check=True).stderr
+    imported = subprocess.run(command, cwd=kept.path.parent, capture_output=True, text=True, check=True).stderr
     assert "labctl_data.ledger" in imported and not any(f" {name}" in imported for name in ("jax", "qcodes", "numpy"))

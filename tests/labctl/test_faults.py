@@ -64,10 +64,10 @@ def test_a_poor_fit_is_refused_and_a_flawed_one_gains_nothing_from_more_points()
     assert found.sigma > 0.01 * found.value  # the noise alone would give a thousandth
 
 
-def test_a_failed_fit_keeps_the_good_values_and_the_shots_and_exits_1(cli, tuned, truth):
+def test_a_failed_fit_keeps_the_good_values_and_the_shots_and_exits_1(command, tuned, truth):
     before, batches = tuned.state, tuned.ledger().total_batches
     truth(tuned, q1_ghz=0.03)
-    assert "explains the shots" in cli("calibrate", "--lab", tuned.path, status=1).stderr
+    assert "explains the shots" in command("calibrate", "--lab", tuned.path, status=1).err
     assert tuned.state.gate().stale
     assert tuned.state.replace(gates=before.gates).model_dump_json() == before.model_dump_json()
     assert tuned.state.gate().gate == before.gate().gate

@@ -115,7 +115,10 @@ def test_a_bad_pulse_file_is_refused_with_its_cause(tmp_path, text, cause):
         ('{"t2_q2_us": 100}', "more than twice"),
         ('{"q1_ghz": 4.0}', "must differ"),
         ("[4.1]", "one JSON object"),
-        ('{"q1_ghz": 4,1}', "not valid JSON"),
+        ('{"q1_ghz": 4,1}', "not valid JSON in line 1: .* at '1}'"),
+        ('{"q1_ghz": 4.1,\n}', "comma before"),
+        ('// mine\n{"q1_ghz": 4.1}', "no comments"),
+        ("\n", "is empty"),
     ],
 )
 def test_a_bad_chip_file_creates_nothing(tmp_path, text, cause):

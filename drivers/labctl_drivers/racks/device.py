@@ -11,8 +11,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from labctl_data.errors import BadInput, JobFailed
+from labctl_data.outputs import OutputMarks
+from labctl_drivers import interrupts
 from labctl_drivers.device import Limits, Sendable, Shots
-from labctl_drivers.racks import biases, interrupts
+from labctl_drivers.racks import biases
 from labctl_drivers.racks.instruments import Instruments, talking_to
 from labctl_drivers.racks.lowering import lower
 from labctl_drivers.racks.rack import Load
@@ -49,15 +51,15 @@ class Inspected(NamedTuple):
 
 
 class RackDevice:
-    """Connects at the first batch. `marker` is a file that exists while outputs may be on, and outlives a hard kill.
+    """Connects at the first batch. While outputs may be on, a mark in `folder` says so, and outlives a hard kill.
 
     `idle_phi0` gives the calibrated idle point, at which the flux is parked unless the wiring names another.
-    From `off` until the next batch, `outputs.off` lies beside the marker, and every bias is parked at zero.
+    From `off` until the next batch, every bias is parked at zero.
     """
 
-    def __init__(self, station: StationFile, marker: Path, idle_phi0: Callable[[], float] = lambda: 0.0) -> None:
-        self._station, self._rack, self._marker, self._idle_phi0 = station, station.rack, marker, idle_phi0
-        self._switched_off = marker.parent / "outputs.off"
+    def __init__(self, station: StationFile, folder: Path, idle_phi0: Callable[[], float] = lambda: 0.0) -> None:
+        self._station, self._rack, self._idle_phi0 = station, station.rack, idle_phi0
+        self._marks = OutputMarks(folder)
         self._wiring: Wiring = station.rack.wiring
         self._instruments: Instruments | None = None
         self._compiled: tuple[tuple[Program, ...], list[Run]] = (), []
@@ -120,8 +122,8 @@ class RackDevice:
             instruments = self._station.connect()
             try:
                 self._inspect(instruments)
-                self._mark()
-                self._switched_off.unlink(missing_ok=True)
+                self._marks.mark_live()
+                self._marks.switch_on()
             except BaseException:
                 instruments.close()
                 raise
@@ -151,12 +153,12 @@ class RackDevice:
 
     def off(self) -> dict[str, float]:
         """Pulses and RF off, and every DC bias ramped to zero. Returns the biases as read afterwards."""
-        self._switched_off.touch()
-        self._mark()
-        return self._settle([0.0] * len(self._wiring.biases))
-
-    def _mark(self) -> None:
-        self._marker.write_bytes(bytes(self._marker.resolve()))
+        try:
+            self._marks.switch_off()
+            self._marks.mark_live()
+        finally:  # on a full disk too
+            biases_v = self._settle([0.0] * len(self._wiring.biases))
+        return biases_v
 
     def park(self) -> None:
         """Pulses and RF off, each DC bias at its park value, and the instruments freed."""
@@ -164,7 +166,7 @@ class RackDevice:
         park_v = flux.bias_volts_per_phi0 * (self._idle_phi0() if flux.bias.park_phi0 is None else flux.bias.park_phi0)
         park_v = float(np.clip(park_v, -flux.bias.limit_v, flux.bias.limit_v))
         targets_v = [park_v, *(bias.volts for bias in self._wiring.static_biases)]
-        self._settle([0.0 if self._switched_off.exists() else volts for volts in targets_v])
+        self._settle([0.0 if self._marks.switched_off else volts for volts in targets_v])
 
     def _settle(self, targets_v: Sequence[float]) -> dict[str, float]:
         """Do all that can be done, over a fresh connection if the present one is in doubt or fails."""
@@ -187,7 +189,7 @@ class RackDevice:
                 failures.append(str(failure))
         if failures:
             raise JobFailed(f"the outputs may still be on, and the next command will try again ({failures[0]})")
-        self._marker.unlink(missing_ok=True)
+        self._marks.mark_safe()
         return {bias.parameter: biases.read_v(instruments, bias) for bias in self._wiring.biases}
 
     def now(self) -> float:

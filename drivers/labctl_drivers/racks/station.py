@@ -6,43 +6,31 @@ import importlib
 import io
 import json
 import logging
-import pkgutil
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 from labctl_data.errors import BadInput, JobFailed
+from labctl_drivers.racks.installed import check_libraries, needing_libraries, subclass
 from labctl_drivers.racks.instruments import Instruments, talking_to
 from labctl_drivers.racks.rack import Rack
 from labctl_drivers.racks.wiring import Wiring
 
-T = TypeVar("T")
 RACKS = {"qblox": "labctl_drivers.racks.qblox.rack:QbloxRack", "awg": "labctl_drivers.racks.awg.rack:AwgRack"}
-_EXTRAS = {"qblox_instruments": "qblox", "pyvisa_py": "awg", "qcodes": "qcodes", "ruamel": "qcodes"}
+MAX_BYTES = 1_000_000
 
 
-@contextlib.contextmanager
-def needing_libraries() -> Iterator[None]:
-    """Name a missing instrument library with the command that installs it."""
+def _as_json(content: dict[str, Any]) -> str:
+    """A few aliases can stand for more text than memory holds."""
+    text = io.StringIO()
     try:
-        yield
-    except ModuleNotFoundError as error:
-        if (library := (error.name or "").partition(".")[0]) not in _EXTRAS:
-            raise
-        mend = f"in labctl's folder, run: pip install -c constraints.txt '.[{_EXTRAS[library]}]'"
-        raise JobFailed(f"the library {library} is not installed; {mend}") from None
-
-
-def _subclass(name: str, base: type[T], role: str) -> type[T]:
-    try:
-        with needing_libraries():
-            found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"{role} is {name}, which cannot be imported: {error}") from None
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise ValueError(f"{role} is {name}, which is not a subclass of {base.__name__}")
-    return found
+        for part in json.JSONEncoder(default=str).iterencode(content):
+            if text.tell() + text.write(part) > 2 * MAX_BYTES:
+                raise ValueError(f"with its aliases written out, it is larger than the limit of {MAX_BYTES:,} bytes")
+    except TypeError:
+        raise ValueError("every key must be a name") from None
+    return text.getvalue()
 
 
 def _parsed(text: str) -> dict[str, Any]:
@@ -50,7 +38,7 @@ def _parsed(text: str) -> dict[str, Any]:
     from ruamel.yaml.error import YAMLError
 
     try:
-        content = YAML(typ="safe", pure=True).load(text)
+        content = YAML(typ="safe", pure=True).load(text.replace("\N{NO-BREAK SPACE}", " "))  # as web pages paste it
     except YAMLError as error:
         place = getattr(error, "problem_mark", None)
         line = f" in line {place.line + 1}" if place else ""
@@ -58,7 +46,7 @@ def _parsed(text: str) -> dict[str, Any]:
     for section in ("instruments", "wiring"):
         if not (isinstance(content, dict) and isinstance(content.get(section), dict)):
             raise ValueError(f"the file needs a section named {section}")
-    return dict(content)
+    return dict(json.loads(_as_json(content)))
 
 
 def _qcodes_station(config: dict[str, Any]) -> Any:
@@ -68,7 +56,7 @@ def _qcodes_station(config: dict[str, Any]) -> Any:
     station = Station(default=False, use_monitor=False)
     with warnings.catch_warnings(action="error", category=ValidationWarning):
         try:
-            station.load_config(json.dumps(config, default=str))
+            station.load_config(json.dumps(config))
         except ValidationWarning as warning:
             cause: Any = warning.__context__
             raise ValueError(f"{'.'.join(map(str, cause.absolute_path)) or 'top level'}: {cause.message}") from None
@@ -82,8 +70,8 @@ class StationFile:
     rack: Rack[Any, Any, Any]
 
     @classmethod
-    def read(cls, text: str) -> "StationFile":
-        """Talks to no instrument. Raises ValueError, naming the key, on anything wrong."""
+    def read(cls, text: str, lab: Path | None = None) -> "StationFile":
+        """Talks to no instrument. Raises ValueError, naming the key, on anything wrong, and on code in `lab`."""
         with needing_libraries():
             instrument = importlib.import_module("qcodes").instrument.Instrument
             config = _parsed(text)
@@ -91,10 +79,11 @@ class StationFile:
         _qcodes_station(config)
         if not isinstance(name := section.get("rack"), str) or not (name in RACKS or ":" in name):
             raise ValueError(f"wiring.rack must be {', '.join(RACKS)} or module:Class, not {name!r}")
-        kind = _subclass(RACKS.get(name, name), Rack, "wiring.rack")  # type: ignore[type-abstract]
+        kind = subclass(RACKS.get(name, name), Rack, "wiring.rack", lab)  # type: ignore[type-abstract]
         wiring: Wiring = kind.wiring_type.model_validate(section)
         for label, entry in config["instruments"].items():
-            _subclass(entry["type"], instrument, f"instruments.{label}.type")
+            subclass(entry["type"], instrument, f"instruments.{label}.type", lab)
+            check_libraries(entry.get("init") or {}, f"instruments.{label}.init", lab)
             if "name" in (entry.get("init") or {}):
                 raise ValueError(f"instruments.{label}.init: leave out name, since the wiring knows it as {label}")
         for bias in wiring.biases:

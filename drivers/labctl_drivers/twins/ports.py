@@ -5,6 +5,7 @@ Every trace has one sample a ns, and sample k is the signal's value at k + 1/2 n
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -141,13 +142,14 @@ class Ports:
     """`fridge` is called for each run, so that an edit of the chip's true values takes effect at once."""
 
     def __init__(self, fridge: Callable[[], Fridge]) -> None:
-        self._fridge = fridge
+        self._fridge, self._one_run = fridge, threading.Lock()
 
     def play(self, shots: Sequence[Signals]) -> tuple[list[Echo], np.random.Generator]:
         """One run of the instruments. Returns each kind of shot's echo, and the random stream for its noise."""
-        fridge, programs = self._fridge(), list[Program]()
-        for bias_phi0, group in itertools.groupby(shots, lambda signals: signals.bias_phi0):
-            qubits_ghz = [float(ghz[0]) for ghz in batch_frequencies(repeated(fridge.chip), bias_phi0)[:2]]
-            programs += [_program(signals, qubits_ghz) for signals in group]
-        outcomes, rng = fridge.play(programs)
+        with self._one_run:  # one that was stopped may still be simulated
+            fridge, programs = self._fridge(), list[Program]()
+            for bias_phi0, group in itertools.groupby(shots, lambda signals: signals.bias_phi0):
+                qubits_ghz = [float(ghz[0]) for ghz in batch_frequencies(repeated(fridge.chip), bias_phi0)[:2]]
+                programs += [_program(signals, qubits_ghz) for signals in group]
+            outcomes, rng = fridge.play(programs)
         return [_echo(fridge, signals.readout, found) for signals, found in zip(shots, outcomes, strict=True)], rng

@@ -52,10 +52,16 @@ def perform(lab: "Lab", routine: Callable[["Lab"], object], dry_run: bool, as_js
 @contextlib.contextmanager
 def opened_lab(path: Path) -> Iterator["Lab"]:
     """The lab. The default one is created if it is missing, and taken away again if the input was bad."""
-    if path != DEFAULT_LAB or path.exists():
+    lab = None
+    if path == DEFAULT_LAB and not path.exists():
+        try:
+            lab = labctl.Lab.init(path)
+        except BadInput:
+            if not path.exists():  # or else another command has just created it
+                raise
+    if lab is None:
         yield labctl.Lab(path)
         return
-    lab = labctl.Lab.init(path)
     try:
         yield lab
     except BadInput:

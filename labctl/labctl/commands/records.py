@@ -1,5 +1,6 @@
 """Commands that read or change what a lab has stored."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -8,9 +9,10 @@ from typer import Argument, Option
 
 import labctl
 from labctl.commands.options import Json, LabDir, LastGate, emit, unchecked
-from labctl.folder import DEFAULT_LAB, LabFolder
+from labctl.folder import DEFAULT_LAB, LabFolder, Log
 
 app = typer.Typer()
+_SHOWN_ROWS = 50
 
 
 @app.command()
@@ -38,18 +40,30 @@ def budget(
     as_json: Json = False,
 ) -> None:
     """Set the most shots that the lab may spend."""
-    limit = None if shots.lower() == "none" else int(shots) if shots.isdecimal() else unchecked(shots)
+    try:
+        limit = None if shots.lower() == "none" else float(shots)
+    except ValueError:
+        raise labctl.BadInput(
+            f"the budget must be a number of shots, such as 500000 or 5e5, or none, not {shots}"
+        ) from None
     emit(LabFolder(lab).budget(limit), as_json)
 
 
 @app.command()
 def history(
     decisions: Annotated[bool, Option("--decisions", help="List what track found and did instead.")] = False,
+    last: Annotated[
+        int | None, Option(min=1, max=10**9, help=f"By default {_SHOWN_ROWS}, and all with --json.")
+    ] = None,
     lab: LabDir = DEFAULT_LAB,
     as_json: Json = False,
 ) -> None:
     """List the states that the lab has been in."""
-    emit(LabFolder(lab).decisions() if decisions else LabFolder(lab).history(), as_json)
+    folder, count = LabFolder(lab), last or (-1 if as_json else _SHOWN_ROWS)
+    found = folder.decisions(count) if decisions else folder.history(count)
+    emit(found, as_json)
+    if last is None and len(found.rows if isinstance(found, Log) else found.entries) == count:
+        print(f"These are the last {count}. For more, give --last or --json.", file=sys.stderr)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Let SIGTERM and a closed terminal end a job as Ctrl-C does, and let none of them cut the parking short."""
+"""Let SIGTERM and a closed terminal end a job as Ctrl-C does, and let none of them cut parking or storing short."""
 
 import contextlib
 import signal
