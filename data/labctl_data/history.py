@@ -1,6 +1,7 @@
 """Every state that the lab has been in. Entries are only ever added."""
 
 import json
+import operator
 import zlib
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -57,7 +58,7 @@ class History:
         latest = self.latest().id
         if entry is None and latest == 1:
             raise BadInput("there is nothing to roll back: the lab is as it was created")
-        entry = latest - 1 if entry is None else entry
+        entry = latest - 1 if entry is None else operator.index(entry)
         copy = "INSERT INTO states SELECT NULL, ?, ?, summary, state FROM states WHERE id = ?"
         with self._database.transaction() as db:
             if not (1 <= entry <= latest and db.execute(copy, (timestamp(), f"rollback to {entry}", entry)).rowcount):

@@ -27,6 +27,12 @@ class Account:
     by_routine: dict[str, Cost]
 
 
+def checked_budget(shots: float | None) -> int | None:
+    if shots is not None and not (0 <= shots <= MAX_BUDGET_SHOTS and shots == int(shots)):
+        raise BadInput(f"the budget must be a whole number of shots from 0 to {MAX_BUDGET_SHOTS:,}, not {shots}")
+    return None if shots is None else int(shots)
+
+
 class Ledger:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -35,10 +41,8 @@ class Ledger:
 
     def set_budget(self, shots: float | None) -> None:
         """The most shots that the lab may ever have spent. None lifts the limit."""
-        if shots is not None and not (0 <= shots <= MAX_BUDGET_SHOTS and shots == int(shots)):
-            raise BadInput(f"the budget must be a whole number of shots from 0 to {MAX_BUDGET_SHOTS:,}, not {shots}")
         with self._database.transaction() as db:
-            db.execute("UPDATE lab SET budget_shots = ?", (None if shots is None else int(shots),))
+            db.execute("UPDATE lab SET budget_shots = ?", (checked_budget(shots),))
 
     def last_batch(self) -> int:
         """The number of the batch that was charged last, or 0."""

@@ -18,7 +18,7 @@ from labctl_data.database import Database
 from labctl_data.errors import BadInput
 from labctl_data.files import staged
 from labctl_data.history import History
-from labctl_data.ledger import Ledger
+from labctl_data.ledger import Ledger, checked_budget
 from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_drivers.backends.wander import Wander
 from labctl_models.chip import Model
@@ -62,14 +62,14 @@ class NewLab:
     def create(self, path: Path) -> None:
         if path.exists():
             raise BadInput(f"{path} exists already; choose another folder for the new lab")
-        drift = self.state.drift
+        drift, budget = self.state.drift, checked_budget(self.budget)
         with refusing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with staged(path) as draft:
                 draft.mkdir()
                 device = drift.design.model if self.station is None else "qcodes"
                 database = Database.create(draft / DATABASE, device, drift.preset)
-                Ledger(database).set_budget(self.budget)
+                Ledger(database).set_budget(budget)
                 History(database).add("init", self.state.summary(), self.state.model_dump_json())
                 if self.fridge is not None:
                     simulated_lab.create(draft, self.fridge)

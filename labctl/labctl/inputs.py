@@ -37,7 +37,9 @@ def refusing(source: object = "") -> Iterator[None]:
         raise BadInput(f"{prefix}{place + ': ' if place else ''}{reason}") from None
     except OSError as error:
         raise BadInput(f"{prefix}{error.strerror or error}") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise BadInput(f"{prefix}it is nested too deeply, or is defined by itself") from None
+    except (ValueError, OverflowError) as error:
         raise BadInput(f"{prefix}{error}") from None
 
 

@@ -1,10 +1,7 @@
 """Read a two-qubit circuit from OpenQASM 2 or 3."""
 
-import contextlib
-import io
 import math
 import operator
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +9,7 @@ import openqasm3
 from openqasm3 import ast
 
 from labctl.qasm_gates import BUILT_FROM_CX, DOUBLE, SINGLE
+from labctl.qasm_syntax import statements
 from labctl_calibration.circuits import Circuit, on
 from labctl_calibration.sequencing import Operation, Wait
 from labctl_drivers.device import MAX_PROGRAM_NS
@@ -203,17 +201,8 @@ class _Reader:
 
 def parse(text: str) -> Circuit:
     """Raises ValueError, with the line, on anything that cannot be played. With no measurement, both are read."""
-    text = re.sub(r"\bopaque\s+delay\b[^;]*;", "", text)  # Qiskit's way to declare a delay in OpenQASM 2
-    text = re.sub(r"\bdelay\s*\(([\d.]+)\)", r"delay[\1dt]", text)
-    with contextlib.redirect_stderr(complaints := io.StringIO()):  # the parser prints where it stopped
-        try:
-            statements = openqasm3.parse(text + "\ninclude 'end';", ignore_version=True).statements[:-1]
-        except openqasm3.parser.QASM3ParsingError as error:
-            token = getattr((error.__cause__ or error).args[0], "offendingToken", None)
-            place = f"line {min(token.line, len(text.splitlines()))}, near {token.text!r}" if token else error
-            raise ValueError(f"not valid OpenQASM: {complaints.getvalue().partition(chr(10))[0] or place}") from None
     reader = _Reader()
-    for statement in (*openqasm3.parse(BUILT_FROM_CX).statements, *statements):
+    for statement in (*statements(BUILT_FROM_CX), *statements(text)):
         try:
             reader.read(statement, _Scope(reader.numbers, reader.qubits))
         except (ValueError, ArithmeticError) as error:

@@ -41,6 +41,8 @@ def test_a_rollback_adds_a_copy_and_loses_nothing(database):
     assert [entry.summary["n"] for entry in history.entries()] == [1, 2, 1]
     with pytest.raises(BadInput, match="no entry 9"):
         history.restore(9)
+    history.restore(np.int64(2))
+    assert history.latest_state() == b"state 2"
 
 
 @pytest.mark.filterwarnings("error")

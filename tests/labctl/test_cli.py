@@ -28,7 +28,7 @@ def test_the_main_job_runs_from_an_empty_folder(command, monkeypatch):
         ("tune --target -1", "target"),
         ("deploy --colour", "--colour"),
         ("init .", "exists already"),
-        ("init new --budget -5", "budget"),
+        ("init new/lab --budget -5", "budget"),
         ("status", "no lab"),
     ],
 )

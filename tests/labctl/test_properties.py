@@ -6,11 +6,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import openqasm3
 import pytest
 
 from labctl import BadInput, BudgetExceeded, JobFailed, Lab
 from labctl.inputs import design_chip, refusing
 from labctl.qasm import parse
+from labctl.qasm_gates import BUILT_FROM_CX
+from labctl.qasm_syntax import statements
 from labctl.tables.fitting import fit
 from labctl_data.database import Database
 from labctl_data.ledger import Ledger
@@ -98,6 +101,15 @@ gate g(t) x, y { rx(t) x; cz x, y; } for int k in [0:2] { g(a * k) q[0], q[1]; d
 TABLE = "T1 of q1\ndelay_us;signal_v\n" + "".join(f"{t};{np.exp(-t / 9):.4f}\n".replace(".", ",") for t in range(30))
 CHIP = json.dumps({"q1_ghz": 4.2, "levels": 4, "tail_amplitude": -0.05})
 GIVEN = json.dumps({"drive_ghz": [4.1, 4.0], "bias_phi0": 0.01, "predistortion": {"b": [1.05, -0.95], "a": [1, -0.9]}})
+
+
+def test_the_fast_parser_agrees_with_the_reference_on_every_kind_of_statement():
+    more = """qreg r[2]; creg d[2]; measure r[0] -> d[-1]; measure r; bit b = measure $0; c[0] = measure q[0]; reset q;
+    barrier; barrier q[0], q[1]; gphase(pi); U(-(a + 1) ** 2, sin(a) / 2, 1e-3) $1; delay[2 * 1.5us] q[0], q[1]; x() q;
+    { const uint[8] n = 2; } for uint k in [4:-2:0] rz(k) q[k / 4]; gate nothing a { } /* a remark */ // another
+    pragma anything at all"""
+    for text in (CIRCUIT + more, BUILT_FROM_CX):
+        assert statements(text) == openqasm3.parse(text).statements
 
 
 def read_circuit(path):
