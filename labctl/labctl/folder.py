@@ -71,7 +71,7 @@ class Busy(JobFailed):
 class LabFolder:
     def __init__(self, path: PathName = DEFAULT_LAB, *, mend: bool = True) -> None:
         """With `mend`, outputs that a killed command left on are made safe now."""
-        self.path = Path(path).absolute()  # a notebook may change its working folder
+        self._as_named, self.path = str(Path(path)), Path(path).absolute()  # a notebook may change its working folder
         if not (self.path / DATABASE).is_file():
             raise BadInput(f"there is no lab in {path}; create one with `labctl init`")
         self._database = Database(self.path / DATABASE)
@@ -117,7 +117,7 @@ class LabFolder:
 
     def status(self) -> Status:
         account, latest = self.ledger(), self._history.latest()
-        about = str(self.path), self._database.device, self._database.drift
+        about = self._as_named, self._database.device, self._database.drift
         return Status(*about, account.total_shots, account.budget_shots, latest.id, latest.saved_at, latest.summary)
 
     def ledger(self) -> Spending:
