@@ -1,9 +1,11 @@
-"""Time `fit` on tables of growing length, and size a report on 1,000 runs.
+"""Time `fit` on tables of growing length, hold its sigmas against the truth, and size a report on 1,000 runs.
 
 python benchmarks/analysis.py fits
+python benchmarks/analysis.py sigmas [SWEEPS]
 python benchmarks/analysis.py report LAB    (a tuned lab, whose runs and history are repeated in a copy)
 """
 
+import contextlib
 import itertools
 import shutil
 import sys
@@ -17,6 +19,10 @@ import pandas as pd
 from labctl.reporting import report
 from labctl.reporting.archive import Archive
 from labctl.tables.fitting import fit
+from labctl_calibration.fits.rabi import fit_rabi
+from labctl_calibration.fits.ramsey import fit_ramsey
+from labctl_calibration.fits.result import Refused
+from labctl_calibration.fits.t1 import fit_t1
 from labctl_data import shots
 from labctl_data.database import Database
 from labctl_data.history import History
@@ -53,6 +59,45 @@ def time_fits(folder):
     print("CPU seconds, reading included", pd.DataFrame(seconds).round(2), sep="\n")
 
 
+def t1(rng, u, measure):
+    t1_s = 1 / rng.uniform(3, 8)
+    return fit_t1(u, measure(0.02 + 0.93 * np.exp(-u / t1_s))).values["t1_s"], t1_s
+
+
+def ramsey(rng, u, measure):
+    hz, rate = rng.uniform(2, 6), rng.uniform(0, 2)
+    return fit_ramsey(u, measure(0.5 + 0.47 * np.cos(2 * np.pi * hz * u) * np.exp(-rate * u))).values["fringe_hz"], hz
+
+
+def rabi(periods, fade):
+    def sweep(rng, u, measure):
+        pi, envelope = 0.5 / rng.uniform(*periods), np.exp(-rng.uniform(0, fade) * u)
+        return fit_rabi(u, measure(0.5 - 0.47 * envelope * np.cos(np.pi * u / pi))).values["pi_amplitude"], pi
+
+    return sweep
+
+
+def check_sigmas(_, sweeps=1000):
+    """Sweeps of 21 to 81 points, with 100 to 2,000 shots a point or with even noise of the same size."""
+    cases = {"t1": t1, "ramsey": ramsey, "rabi": rabi((1.2, 4), 0), "rabi, fading": rabi((1.2, 4), 1)}
+    cases |= {"rabi, short": rabi((0.55, 1.2), 0), "rabi, short and fading": rabi((0.55, 1.2), 1)}
+    rows = {}
+    for (name, case), noise in itertools.product(cases.items(), ("counted", "even")):
+        rng, misses = np.random.default_rng(0), []
+
+        def measure(chances, rng=rng, noise=noise):
+            count = round(100 * 20 ** rng.random())
+            return rng.binomial(count, chances) / count if noise == "counted" else rng.normal(chances, 0.4 / count**0.5)
+
+        for _ in range(int(sweeps)):
+            with contextlib.suppress(Refused):
+                found, truth = case(rng, np.linspace(0, 1, rng.integers(21, 82)), measure)
+                misses.append(abs(found.value - truth) / found.sigma)
+        z = np.array(misses)
+        rows[name, noise] = len(z), np.mean(z**2) ** 0.5, np.mean(z < 1.96), np.sum(z > 5), z.max()
+    print(pd.DataFrame(rows, ["fitted", "rms miss / sigma", "within 95 %", "beyond 5", "worst"]).T.round(3).to_string())
+
+
 def size_report(folder, lab):
     archive = Archive(path := shutil.copytree(lab, folder / "lab"))
     database = Database(path / "lab.sqlite")
@@ -66,4 +111,4 @@ def size_report(folder, lab):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {"fits": time_fits, "report": size_report}[sys.argv[1]](Path(scratch), *sys.argv[2:])
+        {"fits": time_fits, "sigmas": check_sigmas, "report": size_report}[sys.argv[1]](Path(scratch), *sys.argv[2:])

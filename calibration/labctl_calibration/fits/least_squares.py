@@ -25,6 +25,9 @@ _MOST_MISFIT = 0.25
 _ROUNDING = 1e-7
 """Residuals below this share of the data's spread say nothing about the model."""
 
+_EVEN_POINTS, _LEAST_VARIANCE = 2, 0.7
+"""Few residuals fix the noise at each level poorly, so no point is taken to have less than this share of the mean."""
+
 
 def _real(values: Array) -> Array:
     return np.concatenate([values.real, values.imag]) if np.iscomplexobj(values) else values
@@ -39,13 +42,15 @@ class Solution:
     """`solution[name]` is a parameter with its sigma. `fitted` is the model at each x, in the order of the data.
 
     `residuals` are in the order of x. They, and `spread`, the data's sum of squares about their mean, are in units of
-    the noise where that is known.
+    the noise where that is known. `slopes` has the derivatives of each residual, and `levels` the model there.
     """
 
     model: Model
     best: dict[str, float]
     fitted: Array
     residuals: Array
+    slopes: Array
+    levels: Array
     spread: float
     unit_covariance: Array
     noise_known: bool
@@ -76,12 +81,29 @@ class Solution:
         """Whether the residuals are more than noise."""
         return self._pattern[0] > 0
 
+    def _uneven_covariance(self) -> Array:
+        """`unit_covariance` for noise that follows the level, as that of counted shots does.
+
+        The variance is a quadratic in the level, and is fitted to the residuals and to a few points of even noise.
+        """
+        influence = self.slopes @ self.unit_covariance
+        left = 1 - np.einsum("ij,ij->i", influence, self.slopes)  # of its variance, in each point's residual
+        level = (self.levels - self.levels.min()) / (np.ptp(self.levels) or 1)
+        shapes = np.stack([(1 - level) ** 2, 2 * level * (1 - level), level**2], 1)
+        seen, relative = shapes * left[:, None], self.residuals**2 * self.freedom / self.squares
+        pull = _EVEN_POINTS / len(level) * shapes.T @ shapes + 1e-9 * np.eye(3)
+        variances = shapes @ np.linalg.solve(seen.T @ seen + pull, seen.T @ relative + pull.sum(1))
+        return np.asarray(influence.T @ (variances.clip(_LEAST_VARIANCE)[:, None] * influence))
+
     @functools.cached_property
     def covariance(self) -> Array:
         """A pattern does not average away with more points, so it counts as a few points' worth of error."""
         variance = self.squares / self.freedom
-        variance = max(variance, 1.0) if self.noise_known else variance * self.freedom / (self.freedom - 2)
-        return np.asarray(self.unit_covariance * (variance + self._pattern[0] * self.squares / (2 * len(self.best))))
+        pattern = self._pattern[0] * self.squares / (2 * len(self.best))
+        if self.noise_known or not np.isfinite(self.unit_covariance).all():
+            return np.asarray(self.unit_covariance * (max(variance, 1.0) + pattern))
+        noise = self._uneven_covariance() * variance * self.freedom / (self.freedom - 2)
+        return np.asarray(noise + self.unit_covariance * pattern)
 
     @property
     def values(self) -> dict[str, Estimate]:
@@ -156,16 +178,18 @@ def solve(
 
     with np.errstate(all="ignore"):
         found = [_descend(misses, np.array([start[name] for name in names], float)) for start in starts]
-        _, best, covariance = min(found, key=lambda one: one[0])
+        _, best, slopes, covariance = min(found, key=lambda one: one[0])
         fitted = predict(best)
-    order = np.argsort(places, kind="stable") if places.ndim == 1 else slice(None)
-    residuals = _real(np.nan_to_num((data - fitted) * weights)[order])
+    order = np.argsort(places, kind="stable") if places.ndim == 1 else np.arange(len(places))
+    rows = np.r_[order, order + len(order)] if np.iscomplexobj(data - fitted) else order
+    residuals, levels = (np.nan_to_num(_real(one)[rows]) for one in ((data - fitted) * weights, fitted))
     values = dict(zip(names, best.tolist(), strict=True))
-    return Solution(model, values, fitted, residuals, spread, covariance / spread, noise is not None)
+    slopes = slopes[rows] * np.sqrt(spread)
+    return Solution(model, values, fitted, residuals, slopes, levels, spread, covariance / spread, noise is not None)
 
 
-def _descend(misses: Callable[[Array], Array], start: Array) -> tuple[float, Array, Array]:
-    """The cost, the parameters and (JᵀJ)⁻¹. Each parameter moves in steps that suit it, whatever its unit."""
+def _descend(misses: Callable[[Array], Array], start: Array) -> tuple[float, Array, Array, Array]:
+    """The cost, the parameters, J and (JᵀJ)⁻¹. Each parameter moves in steps that suit it, whatever its unit."""
     here, scales = misses(start), np.where(start == 0, 1, np.abs(start))
     for index, axis in enumerate(np.eye(len(start))):
         for step in (1e-7 * scales[index], 1e-7):
@@ -179,7 +203,8 @@ def _descend(misses: Callable[[Array], Array], start: Array) -> tuple[float, Arr
     lengths = np.linalg.norm(found.jac, axis=0)
     curvature = np.nan_to_num(found.jac.T @ found.jac / np.outer(lengths, lengths))
     inverse = np.linalg.inv(curvature) if np.linalg.cond(curvature) < 1e13 else np.full_like(curvature, np.inf)
-    return found.cost, start + (found.x - 1) * scales, inverse * np.outer(scales / lengths, scales / lengths)
+    covariance = inverse * np.outer(scales / lengths, scales / lengths)
+    return found.cost, start + (found.x - 1) * scales, found.jac / scales, covariance
 
 
 def fit_curve(

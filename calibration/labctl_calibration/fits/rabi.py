@@ -1,7 +1,7 @@
 """Rabi oscillations against the drive's amplitude."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ from labctl_calibration.fits import tones
 from labctl_calibration.fits.least_squares import Array, Solution, check_points, linear, solve
 from labctl_calibration.fits.projection import project, signal_label
 from labctl_calibration.fits.result import Curve, Fit, Refused
+from labctl_models.belief import Estimate
 
 _REACH = 1.2
 """How far beyond the sweep's end the π amplitude may lie."""
@@ -58,6 +59,12 @@ def _half_turn(best: Mapping[str, float]) -> float:
     return float(optimize.brentq(short, 0, end, xtol=1e-15))
 
 
+def _estimate(quantity: Callable[[Mapping[str, float]], float], found: Solution, faded: Solution) -> Estimate:
+    """A fade too slight to be told from the noise still moves a short sweep's result, and that adds to its sigma."""
+    estimate = found.derived(quantity)
+    return estimate.replace(sigma=np.hypot(estimate.sigma, quantity(faded.best) - estimate.value))
+
+
 def fit_rabi(amplitude: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None = None) -> Fit:
     """`pi_amplitude`, the first at which the qubit is turned by π, and `period`, the mean over the sweep.
 
@@ -70,12 +77,15 @@ def fit_rabi(amplitude: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None
     tone = tones.strongest(amplitude / largest, y)
     tries = [turns for turns in (*(tone + np.linspace(-0.4, 0.4, 9)), 0.3, 0.5, 0.75, 1.0) if turns > 0.1]
     found = solve(_rabi, u, y, min((_start(u, y, turns) for turns in tries), key=lambda one: one[0])[1], noise=noise)
-    found = _extended(found, u, y, tone, noise)
-    pi_amplitude = found.checked("Rabi oscillation").derived(lambda best: largest * _half_turn(best))
+    found = faded = _extended(found, u, y, tone, noise).checked("Rabi oscillation")
+    if tone < 2 and "fade" not in found.best and len(np.unique(u)) >= len(found.best) + 4:
+        faded = solve(_rabi, u, y, found.best | {"fade": 0.0}, noise=noise)
+    pi_amplitude = _estimate(lambda best: largest * _half_turn(best), found, faded)
     if pi_amplitude.value < 5 * pi_amplitude.sigma:
         raise Refused("the data leave the π amplitude open; sweep over a whole period, from zero")
     first = u.min()
-    period = found.derived(lambda best: largest * (1 - first) / abs(float(_turns(1, **best) - _turns(first, **best))))
+    swept = largest * (1 - first)
+    period = _estimate(lambda best: swept / abs(float(_turns(1, **best) - _turns(first, **best))), found, faded)
     bent = "square" in found.best
     notes = ["The rotation is not proportional to the amplitude, so the π amplitude is not half the period."] * bent
     labels = {"title": "Rabi oscillation", "x_label": "amplitude", "y_label": signal_label(signal)}
