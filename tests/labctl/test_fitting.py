@@ -68,8 +68,11 @@ def test_the_undersampled_fringe_comes_with_its_aliases(shared):
         table("delay_ns;i_v;q_v\nns;-;-", lambda t, z: f"{t:,.1f};{z.real};{z.imag}"),
         CLEAN + "10000,NaN,NaN\n10250,0.1",
         CLEAN + "10000,0.3,0.1\n",
+        table("delay_ns,i_v,q_v\n-,-,-"),
+        table(row=lambda t, z: f"{t:_},{z.real},{z.imag}".replace("_", "\u202f")),
+        f"```csv\n{CLEAN}```\n",
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_a_table_as_people_save_it_gives_the_same_result(t1_s, content):
     assert t1_s(content) == pytest.approx(t1_s(CLEAN), rel=1e-5) == pytest.approx(2e-6, rel=0.03)
@@ -98,14 +101,23 @@ def test_columns_and_a_unit_can_be_named(t1_s):
         (CLEAN.partition("\n")[2], {}, "no header"),
         (CLEAN + CLEAN, {}, "line 42: delay_ns is 'delay_ns'"),
         (table("delay_ns,i,q\nus,V,V"), {}, "has no unit"),
+        (table("delay_ns,p1,a,b", lambda t, z: f"{t},,1,2"), {}, r"p1 \(empty\)"),
         ("", {}, "no header"),
         (b"PK\3\4\0\0", {}, "save the table as CSV"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_table_that_leaves_something_open_is_refused_with_its_cause(t1_s, content, options, cause):
     with pytest.raises(BadInput, match=cause):
         t1_s(content, **options)
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "limit"), [(3, 5_000_000, "5,000,000"), (200, 250_000, "250,000"), (201, 0, "200")]
+)
+def test_a_table_past_the_limits_is_refused_unread(t1_s, columns, rows, limit):
+    with pytest.raises(BadInput, match=f"the limit is {limit}"):
+        t1_s(table("delay_ns,i_v,q_v" + ",x" * (columns - 3)) + "0,1\n" * rows)
 
 
 def test_shots_without_a_unit_get_none(tmp_path):

@@ -97,7 +97,8 @@ class Columns:
         """The rows of data: those with the role of a calibration point are left out."""
         table = read_table(path, _known, lambda cell: "".join(_words(cell)) in _UNITS)
         columns = [_column(*one) for one in enumerate(table.names) if one[1] and table.rows[one[0]].notna().any()]
-        found = cls(table, columns, [])
+        empty = [name for number, name in enumerate(table.names) if name and table.rows[number].isna().all()]
+        found = cls(table, columns, [f"Columns with no values are left out: {', '.join(empty)}."] * bool(empty))
         qubit = found._only("qubit", exactly=True)
         if qubit and len(qubits := table.labels(qubit.number).unique()) > 1:
             raise ValueError(f"{qubit.name} has {len(qubits)} different values; give each qubit its own file")
@@ -123,7 +124,8 @@ class Columns:
         return self._take(found[0]) if len(found := self._matching(meaning, exactly)) == 1 else None
 
     def _unclear(self, meaning: str, option: str) -> ValueError:
-        names = ", ".join(name for name in self.table.names if name)
+        filled = self.table.rows.notna().any()
+        names = ", ".join(name + " (empty)" * (not filled[k]) for k, name in enumerate(self.table.names) if name)
         return ValueError(f"cannot tell which column is the {meaning} among {names}; name it with {option}")
 
     def named(self, name: str) -> Column:

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from labctl.inputs import read_bytes
 
-MAX_TABLE_BYTES, MAX_COLUMNS = 300_000_000, 200
+MAX_TABLE_BYTES, MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 300_000_000, 5_000_000, 200, 50_000_000
 _HEAD_CHARACTERS = 200_000
-_COMMENT = re.compile(r'^"?#(?![A-Z/0]+[!?]|N/A|##+[,;\t|]).*', re.MULTILINE)  # but not a spreadsheet's #DIV/0!
+_COMMENT = re.compile(r'^"?#(?![A-Z/0]+[!?]|N/A|##+[,;\t|]).*|^```.*', re.MULTILINE)  # not a spreadsheet's #DIV/0!
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+−]?\d+)?", re.IGNORECASE)
 _DATA = re.compile(r'[\s"]*[-+−]?[.,]?\d[\d.eE+-]*"?([,;\t|]| +[-+.\d])')
+_SPACED = re.compile(r"^[-+−]?[1-9]\d{0,2}(?:\s\d{3})+(?=[.,]\d*$|$)")  # 4 900 000 000
 _GROUPED = r"[-+−]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[^{0}\de]\d*)?"
 """A number in which this mark could be a thousands separator."""
 
@@ -43,6 +44,7 @@ class Table:
         if (cells := self.rows[column]).dtype.kind in "fiu":
             return np.asarray(cells, float)
         cells, other = self.labels(column), "," if self.decimal == "." else "."
+        cells = cells.str.replace(_SPACED, lambda number: "".join(number[0].split()), regex=True)
         marked = cells[cells.str.contains(other, regex=False)]
         if len(marked) and marked.str.fullmatch(_GROUPED.format(other)).all():
             if not (marked.str.count("[.,]") > 1).any():
@@ -141,8 +143,10 @@ def read_table(path: Path, known: Callable[[str], bool], is_unit: Callable[[str]
         top, delimiter, names = found
         if len(names) > MAX_COLUMNS:
             raise ValueError(f"the table has {len(names):,} columns, and the limit is {MAX_COLUMNS}")
+        if (rows := text.count("\n") - top - 1) > (most := min(MAX_ROWS, MAX_CELLS // len(names))):
+            raise ValueError(f"the table has {rows:,} rows, and with {len(names)} columns the limit is {most:,}")
         units = [cell.strip("()[]-") for cell in _cells(lines[top + 1], delimiter)]
-        if any(units) and len(units) == len(names) and all(is_unit(unit) for unit in units if unit):
+        if len(units) == len(names) and all(is_unit(unit) for unit in units if unit):
             pairs = zip(names, units, strict=True)
             names = [f"{name} ({unit})" if unit else name for name, unit in pairs]
             top += 1
@@ -150,5 +154,5 @@ def read_table(path: Path, known: Callable[[str], bool], is_unit: Callable[[str]
     except csv.Error as error:
         raise ValueError(f"not a valid table: {error}") from None
     body = "".join(text.split("\n", top + 1)[top + 1 :])
-    body = _COMMENT.sub("", body) if "#" in body else body
+    body = _COMMENT.sub("", body) if "#" in body or "```" in body else body
     return Table(names, _parsed(body, top + 1, delimiter, len(names), decimal), decimal)
