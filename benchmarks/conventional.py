@@ -19,7 +19,7 @@ from scipy.interpolate import CubicSpline
 
 from labctl import Lab
 from labctl_calibration import gate_check
-from labctl_calibration.bringup import chevron, chip_fit, flux_curve, sweeps
+from labctl_calibration.bringup import chevron, chip_fit, fringes, sweeps
 from labctl_calibration.fits.least_squares import solve
 from labctl_calibration.state import PULSE_NS
 from labctl_drivers.backends.fridge import Fridge, Simulation
@@ -75,8 +75,8 @@ class TuneUp:
 
     def find_qubits(self):
         delays_ns = np.array([20, 40, 80, 160, 320, 640, 1280, 2560])
-        found = 2 * self.excited(flux_curve.fringes(self.state, delays_ns.tolist(), 1)) - 1
-        detunings = [flux_curve.detuning_ghz(delays_ns, one) for one in (found[::2] + 1j * found[1::2]).T]
+        found = 2 * self.excited(fringes.on_both(self.state, delays_ns.tolist(), 1)) - 1
+        detunings = [fringes.detuning_ghz(delays_ns, one) for one in (found[::2] + 1j * found[1::2]).T]
         self.state = sweeps.with_drives(
             self.state, frequency_ghz=sweeps.of_drives(self.state, "frequency_ghz") + detunings
         )

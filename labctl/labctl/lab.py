@@ -192,7 +192,7 @@ class Lab(Workbench):
 
     def fit(self, run: int | str | None = None) -> results.Fitted:
         """Analyse a stored run again: by its number, or the last of a routine, or the last of all."""
-        from labctl.tables.fitting import fit_run  # slow to import
+        from labctl.reporting.archive import fit_run  # slow to import
 
         return fit_run(self, run)
 

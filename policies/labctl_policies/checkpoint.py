@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from labctl_policies.library import read_arrays, write_arrays
+from labctl_policies.arrays import read_arrays, write_arrays
 
 T = TypeVar("T")
 

@@ -1,9 +1,6 @@
-"""What training leaves on disk: files that ship with labctl, and the user's cache. They hold numbers and JSON only."""
+"""What training leaves on disk: files that ship with labctl, and the user's cache."""
 
 import hashlib
-import tempfile
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl_policies.arrays import damaged, read_arrays, write_arrays
 from labctl_policies.descent import Vector
 from labctl_policies.network import initial_weights
 from labctl_policies.task import CALIBRATED, KNOWN, Coverage, Recipe, Task
 from labctl_policies.trained import TrainedPolicy
 
-FORMAT_VERSION = 1
 SHIPPED = Path(__file__).with_name("weights")
-_MAX_BYTES = 200_000_000
 
 
 def fingerprint(text: str, digits: int = 10) -> str:
@@ -44,36 +40,14 @@ def _starts_name(task: Task) -> str:
     return f"starts-{task.design.model}-{task.gate}-{_design(task)}.npz"
 
 
-def write_arrays(path: Path, arrays: dict[str, Any]) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:  # another process may be reading `path`
-        np.savez_compressed(draft := Path(folder, path.name), format_version=FORMAT_VERSION, **arrays)
-        return draft.replace(path)
-
-
-def _damaged(path: Path) -> ValueError:
-    return ValueError(f"{path} is damaged, or is not from labctl; delete it, and make it again")
-
-
-def read_arrays(path: Path) -> dict[str, NDArray[Any]]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > _MAX_BYTES:
-                raise _damaged(path)
-        with np.load(path, allow_pickle=False) as file:
-            arrays = dict(file)
-        version = int(arrays.pop("format_version"))
-    except (ValueError, TypeError, KeyError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise _damaged(path) from error
-    if version != FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {version}, and this labctl reads {FORMAT_VERSION}")
-    return arrays
-
-
 def save_policy(policy: TrainedPolicy, folder: Path) -> Path:
     coverage, weights = policy.coverage, {name: np.asarray(array, np.float32) for name, array in policy.weights.items()}
     path = folder / policy_name(coverage.task, coverage.recipe)
     return write_arrays(path, weights | {"coverage": coverage.model_dump_json()})
+
+
+def _is_real(array: NDArray[Any]) -> bool:
+    return array.dtype.kind == "f" and bool(np.isfinite(array).all())
 
 
 def load_policy(path: Path) -> TrainedPolicy:
@@ -82,11 +56,11 @@ def load_policy(path: Path) -> TrainedPolicy:
     try:
         coverage = Coverage.model_validate_json(str(arrays.pop("coverage")))
         wanted = {name: array.shape for name, array in initial_weights(coverage, np.random.default_rng(0)).items()}
-        whole = wanted == {name: array.shape for name, array in arrays.items() if np.isfinite(array).all()}
+        whole = wanted == {name: array.shape for name, array in arrays.items() if _is_real(array)}
     except (ValueError, TypeError, KeyError) as error:
-        raise _damaged(path) from error
+        raise damaged(path) from error
     if not whole or set(coverage.ranges_ghz) != set(KNOWN[: max(coverage.inputs, len(CALIBRATED))]):
-        raise _damaged(path)
+        raise damaged(path)
     return TrainedPolicy(coverage, {name: jnp.asarray(array.astype(float)) for name, array in arrays.items()})
 
 
@@ -111,4 +85,8 @@ def save_starts(task: Task, waveforms: list[Vector], folder: Path) -> Path:
 def find_starts(task: Task, cache: Path) -> list[Vector]:
     """Good waveforms for the design chip, from which GRAPE can start."""
     paths = (folder / _starts_name(task) for folder in (cache, SHIPPED))
-    return [flux for path in paths if path.exists() for flux in read_arrays(path).values()]
+    starts = [(path, flux) for path in paths if path.exists() for flux in read_arrays(path).values()]
+    for path, flux in starts:
+        if flux.ndim != 1 or not _is_real(flux):
+            raise damaged(path)
+    return [flux for _, flux in starts]

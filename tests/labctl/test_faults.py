@@ -10,8 +10,8 @@ import labctl
 from labctl import BadInput, display
 from labctl.tables.fitting import fit
 from labctl_calibration import verify
-from labctl_calibration.fits.flux import line
 from labctl_calibration.fits.iq import fit_iq
+from labctl_calibration.fits.line import line
 from labctl_calibration.fits.rabi import fit_rabi
 from labctl_calibration.fits.ramsey import fit_ramsey
 from labctl_calibration.fits.result import Refused

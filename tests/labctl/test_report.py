@@ -12,8 +12,7 @@ import pytest
 
 from labctl import BadInput, JobFailed, Lab, display
 from labctl.reporting import charts, report
-from labctl.reporting.archive import Archive
-from labctl.tables.fitting import fit_run
+from labctl.reporting.archive import Archive, fit_run
 from labctl_calibration.inference import outcomes
 from labctl_data.database import Database
 from labctl_data.history import History

@@ -15,6 +15,7 @@ from labctl_policies.descent import descend
 def test_the_shortest_duration_parts_what_works_from_what_does_not():
     found = labctl.diagnose(duration_ns=10, target=1e-2)
     assert not found.reachable and 10 < found.shortest_duration_ns <= 20
+    assert "no pulse of 10 ns was found" in found._repr_html_()
 
     def best(duration_ns):
         landscape = reach.Landscape(JACKAL, Shape(duration_ns, 1, 2, "samples"), "sqrt_iswap")

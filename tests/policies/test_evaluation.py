@@ -33,6 +33,7 @@ def test_every_row_meets_the_same_chips_and_the_files_say_what_ran(tmp_path):
     assert same.paired_difference_95 == (0, 0) and better.paired_difference_95[1] < 0 < worse.paired_difference_95[0]
     assert better.share_below_target > first.share_below_target and better.shots > first.shots
     assert 0 < better.gap_to_grape < worse.gap_to_grape and better.pays_after_chips > 1
+    assert "paired difference" in found._repr_html_() and "plateau.npy" in found._repr_html_()
     data, table = xarray.load_dataset(tmp_path / "results.nc"), pd.read_csv(tmp_path / "table.csv")
     assert data.free_z_error.median(["seed", "chip"]).values == pytest.approx(table.median_free_z_error.values)
     assert (
@@ -121,6 +122,7 @@ def test_a_lost_worker_changes_nothing(tmp_path, design_gate):
         ({"train_on": "rwa", "test_on": "jackal"}, "different chip"),
         ({"policy": "gekko"}, "did you mean gecko"),
         ({"chips": 0}, "number of chips"),
+        ({"chips": 100_001}, "number of chips"),
         ({"test_chip": {"q1_ghz": 4160}}, "MHz"),
         ({"policy": "math:pi", "seeds": 3}, "given by name"),
         ({"scheduler": "tcp://127.0.0.1:port"}, "not an address"),

@@ -41,8 +41,6 @@ EXPERIMENTS = {
 """Each stands after those that it needs."""
 
 
-def analyse(routine: str, state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit | None:
-    """The fit of a stored batch, from the state in which it was played. None if it is not one of bring-up."""
-    if routine not in EXPERIMENTS:
-        return None
+def analyse(routine: str, state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
+    """The fit of a stored batch, from the state in which it was played."""
     return EXPERIMENTS[routine].fit(state, [p.with_flux_delayed(state.flux_delay_ns) for p in programs], shots)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labctl_calibration.bringup import chip_fit, design, flux_curve, sweeps
+from labctl_calibration.bringup import chip_fit, design, fringes, sweeps
 from labctl_calibration.bringup.experiment import Experiment
 from labctl_calibration.fits.least_squares import Array
 from labctl_calibration.fits.result import Fit, Image
@@ -41,7 +41,7 @@ def anchors(state: LabState, limits: Limits, delays_ns: Sequence[int]) -> list[P
     """Fringes at three biases, which tie the qubits and the flux curve down."""
     biases = np.clip(state.bias_phi0 + np.array([0, -0.06, 0.03]), -limits.bias_phi0, limits.bias_phi0)
     biases = biases[(design.gaps(state.best_chip, biases) > 7) | (biases == state.bias_phi0)]
-    return [p for bias in biases for p in flux_curve.fringes(flux_curve.at_bias(state, bias), delays_ns, 30)]
+    return [p for bias in biases for p in fringes.on_both(fringes.at_bias(state, bias), delays_ns, 30)]
 
 
 def _plan(state: LabState, limits: Limits) -> list[Program]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labctl_calibration.bringup import chevron, chip_fit, ramsey, sweeps
+from labctl_calibration.bringup import chevron, chip_fit, fringes, sweeps
 from labctl_calibration.bringup.experiment import Experiment
 from labctl_calibration.fits.result import Curve, Fit
 from labctl_calibration.state import PULSE_NS, LabState
@@ -26,14 +26,14 @@ def _plan(state: LabState, limits: Limits) -> list[Program]:
     (near, near_ghz, g), (far, far_ghz, _) = sorted(modes, key=lambda mode: abs(mode[1] - chip.coupler_idle_ghz))
     g *= np.sign(chip.coupler_idle_ghz - near_ghz)
     shifting, beside, on, past = flux_for(chip, np.array([near_ghz + 2 * g, near_ghz + g, near_ghz - g / 2, far_ghz]))
-    fringes = [
+    phases = [
         sweeps.program(state, 80, pulses, [sweeps.plateau(state, shifting, length_ns)])
         for length_ns in _LENGTHS_NS
-        for pulses in ramsey.quadratures(state.drives[near - 1], PULSE_NS + length_ns)
+        for pulses in fringes.quadratures(state.drives[near - 1], PULSE_NS + length_ns)
     ]
     probes = [([near], beside), ([near], on), ([far], on), ([far], past), ([1, 2], beside), ([1, 2], past)]
     swaps = [chevron.swap(state, *probe, ns).replace(shots=80) for probe in probes for ns in _SWAPS_NS]
-    return fringes + swaps + chevron.anchors(state, limits, (60, 300, 1200))
+    return phases + swaps + chevron.anchors(state, limits, (60, 300, 1200))
 
 
 def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:

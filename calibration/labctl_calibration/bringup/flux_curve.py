@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labctl_calibration.bringup import design, sweeps
+from labctl_calibration.bringup import design, fringes, sweeps
 from labctl_calibration.bringup.experiment import Experiment, Values
-from labctl_calibration.bringup.ramsey import quadratures
 from labctl_calibration.fits.least_squares import Array, solve
 from labctl_calibration.fits.result import Curve, Fit, Refused
 from labctl_calibration.state import LabState
@@ -21,26 +20,6 @@ _NEAREST = 7
 _MOST_MISFIT = 8
 
 
-def at_bias(state: LabState, bias_phi0: float) -> LabState:
-    """For one point of a sweep: this bias, with the drives where the model has the qubits there."""
-    chip = state.best_chip
-    shifts_ghz = design.dressed_ghz(chip, bias_phi0) - design.dressed_ghz(chip, state.bias_phi0)
-    moved = sweeps.with_drives(state, frequency_ghz=sweeps.of_drives(state, "frequency_ghz") + shifts_ghz)
-    return moved.replace(bias_phi0=bias_phi0)
-
-
-def fringes(state: LabState, delays_ns: Sequence[int], shots: int) -> list[Program]:
-    """Both quadratures at each delay, on both qubits at once."""
-    pairs = (zip(*(quadratures(drive, delay) for drive in state.drives), strict=True) for delay in delays_ns)
-    return [sweeps.program(state, shots, first + second) for pair in pairs for first, second in pair]
-
-
-def detuning_ghz(delays_ns: Array, phasors: Array) -> float:
-    """The frequency at which these phasors turn, from zero phase. Delays a few times apart leave it no aliases."""
-    tries = np.arange(-0.5 / delays_ns.min(), 0.5 / delays_ns.min(), 0.002 / delays_ns.max())
-    return float(tries[np.argmax((np.exp(-1j * TAU * np.outer(tries, delays_ns)) @ phasors).real)])
-
-
 def _sweep(state: LabState, limits: Limits, nearest: float, points: int) -> list[Program]:
     biases = np.linspace(-limits.bias_phi0, limits.bias_phi0, 101)
     away = design.gaps(state.best_chip, biases)
@@ -48,10 +27,10 @@ def _sweep(state: LabState, limits: Limits, nearest: float, points: int) -> list
     picks = np.linspace(safe.min(), safe.max(), points)
     return [
         sweeps.program(there, 20, pulses)
-        for there in (at_bias(state, bias) for bias in picks)
+        for there in (fringes.at_bias(state, bias) for bias in picks)
         for drive in there.drives  # one at a time, since their ZZ is not known yet
         for delay_ns in _DELAYS_NS
-        for pulses in quadratures(drive, delay_ns)
+        for pulses in fringes.quadratures(drive, delay_ns)
     ]
 
 
@@ -63,7 +42,7 @@ def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -
     if np.abs(phasors).mean() < 0.4:
         raise Refused("the fringes vanish as the bias moves, so the coupler is nearer the qubits than its design")
     driven_ghz = np.reshape([program.drives[0].frequency_ghz for program in programs], shape)[..., 0, 0]
-    found_ghz = (driven_ghz + np.array([[detuning_ghz(delays_ns, one) for one in both] for both in phasors])).T
+    found_ghz = (driven_ghz + np.array([[fringes.detuning_ghz(delays_ns, one) for one in both] for both in phasors])).T
     noise_ghz = 1.3 / (TAU * delays_ns.max() * programs[0].shots ** 0.5)
     if np.ptp(found_ghz, axis=1).min() < 10 * noise_ghz:
         raise Refused("the qubits do not move with the bias; is the flux line connected?")

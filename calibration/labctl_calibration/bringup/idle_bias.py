@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labctl_calibration.bringup import design, flux_curve, ramsey, sweeps
+from labctl_calibration.bringup import design, fringes, sweeps
 from labctl_calibration.bringup.experiment import Experiment, Values
 from labctl_calibration.fits.least_squares import Array, solve
 from labctl_calibration.fits.result import Curve, Fit, Refused
@@ -23,20 +23,20 @@ def _plan(state: LabState, limits: Limits) -> list[Program]:
     reach = min(limits.bias_phi0, design.USABLE_BIAS_PHI0)
     biases = np.linspace(max(-reach, state.bias_phi0 - 0.05), min(reach, state.bias_phi0 + 0.03), 33)
     safe = biases[(design.gaps(state.best_chip, biases) > 8) | (np.abs(biases - state.bias_phi0) < 0.004)]
-    points = [flux_curve.at_bias(state, bias) for bias in np.linspace(safe.min(), safe.max(), _BIASES)]
+    points = [fringes.at_bias(state, bias) for bias in np.linspace(safe.min(), safe.max(), _BIASES)]
     return [
         sweeps.program(there, 100 if delay_ns == max(_DELAYS_NS) else 20, pulses + other)
         for there in points
         for delay_ns in _DELAYS_NS
         for other in ([], [there.drives[1].pulse(0, np.pi)])
-        for pulses in ramsey.quadratures(there.drives[0], delay_ns)
+        for pulses in fringes.quadratures(there.drives[0], delay_ns)
     ]
 
 
 def _fit(state: LabState, programs: Sequence[Program], shots: Sequence[Shots]) -> Fit:
     chip, biases = state.best_chip, np.array([program.bias_phi0 for program in programs[:: 4 * len(_DELAYS_NS)]])
     phasors = (2 * sweeps.excited(state, shots)[:, 0] - 1).reshape(_BIASES, -1, 2, 2) @ [1, 1j]
-    zz_ghz = np.array([flux_curve.detuning_ghz(np.array(_DELAYS_NS), one[:, 1] * one[:, 0].conj()) for one in phasors])
+    zz_ghz = np.array([fringes.detuning_ghz(np.array(_DELAYS_NS), one[:, 1] * one[:, 0].conj()) for one in phasors])
     noise_ghz = 1.7 / (TAU * max(_DELAYS_NS) * programs[-1].shots ** 0.5)
 
     def model(biases: Array, g12_ghz: float) -> Array:

@@ -4,23 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from labctl_calibration.bringup import design, sweeps
+from labctl_calibration.bringup import design, fringes, sweeps
 from labctl_calibration.bringup.experiment import Experiment, Plan, Values
 from labctl_calibration.fits.ramsey import fit_ramsey
 from labctl_calibration.fits.result import Fit, Refused
-from labctl_calibration.state import PULSE_NS, Drive, LabState
+from labctl_calibration.state import PULSE_NS, LabState
 from labctl_drivers.device import Limits, Shots
 from labctl_models.belief import Estimate
 from labctl_models.chip import TAU
-from labctl_models.program import DrivePulse, Program
+from labctl_models.program import Program
 
 _POINTS, _STEPS_A_TURN = 12, 5
-
-
-def quadratures(drive: Drive, delay_ns: int, phase_rad: float = 0.0) -> list[list[DrivePulse]]:
-    """Two pairs of π/2 pulses. They excite a qubit δ above the drive as cos and sin of 2π δ delay + phase."""
-    start = drive.pulse(0, np.pi / 2)
-    return [[start, drive.pulse(delay_ns, np.pi / 2, phase_rad - turn)] for turn in (0, np.pi / 2)]
 
 
 def _plan(longest_step_ns: int, shots: int) -> Plan:
@@ -31,7 +25,7 @@ def _plan(longest_step_ns: int, shots: int) -> Plan:
             known_us = min(t2_us, drive.t2_star_us or t2_us, limits.program_ns / 2000)
             step_ns = max(2, min(longest_step_ns, round(1000 * known_us / _POINTS)))
             for k in range(_POINTS):
-                pairs = quadratures(drive, PULSE_NS + k * step_ns, TAU * k / _STEPS_A_TURN)
+                pairs = fringes.quadratures(drive, PULSE_NS + k * step_ns, TAU * k / _STEPS_A_TURN)
                 programs += [sweeps.program(state, shots, pulses) for pulses in pairs]
         return programs
 

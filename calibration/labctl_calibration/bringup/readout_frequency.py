@@ -6,8 +6,8 @@ import numpy as np
 
 from labctl_calibration.bringup import sweeps
 from labctl_calibration.bringup.experiment import Experiment, Plan
-from labctl_calibration.fits.flux import line
 from labctl_calibration.fits.least_squares import Array
+from labctl_calibration.fits.line import line
 from labctl_calibration.fits.result import Curve, Fit
 from labctl_calibration.state import LabState
 from labctl_drivers.device import Limits, Shots

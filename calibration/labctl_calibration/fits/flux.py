@@ -4,36 +4,14 @@ import contextlib
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import ndimage
 
-from labctl_calibration.fits.least_squares import Array, Solution, check_points, fit_curve, linear, solve
+from labctl_calibration.fits.least_squares import Array, Solution, check_points, solve
+from labctl_calibration.fits.line import line
 from labctl_calibration.fits.projection import project, signal_label
 from labctl_calibration.fits.result import Curve, Fit, Image, Refused
 from labctl_models.belief import Estimate
 
 _LEAST_LINES, _MOST_LINES, _MOST_PIXELS = 7, 400, 300
-
-
-def _lorentzian(x: Array, centre: float, width: float, height: float, floor: float) -> Array:
-    return np.asarray(floor + height / (1 + (2 * (x - centre) / width) ** 2))
-
-
-def line(frequency: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None = None) -> Solution:
-    """One Lorentzian peak or dip: its `centre`, full `width` (of either sign), `height` and `floor`."""
-    x, y = np.asarray(frequency, float), project(signal)
-    check_points(x, y, 4)
-    order = np.argsort(x)
-    raised, starts = y[order] - np.median(y), []
-    for points in np.unique(np.geomspace(2, len(x) / 2, 5).astype(int)):
-        centre = x[order][np.abs(ndimage.uniform_filter1d(raised, points, mode="constant")).argmax()]
-        width = points * np.ptp(x) / len(x)
-        cost, (height, floor) = linear(y, _lorentzian(x, centre, width, 1, 0), 1.0)
-        starts.append((cost, {"centre": centre, "width": width, "height": height, "floor": floor}))
-    found = fit_curve(_lorentzian, x, y, min(starts, key=lambda one: one[0])[1], what="line", noise=noise)
-    margin = abs(found.best["width"]) / 4
-    if not x.min() + margin < found.best["centre"] < x.max() - margin or margin > np.ptp(x) / 4:
-        raise Refused("the line is not inside the sweep")
-    return found
 
 
 def _arch(bias: Array, spot: float, top: float, square: float, fourth: float = 0.0, sixth: float = 0.0) -> Array:
@@ -86,15 +64,14 @@ def fit_flux(bias: ArrayLike, frequency_hz: ArrayLike, signal: ArrayLike) -> Fit
     """
     bias, frequency_hz, points = np.asarray(bias, float), np.asarray(frequency_hz, float), np.asarray(signal)
     check_points(frequency_hz, points.real + points.imag, 4)
-    order = np.argsort(bias, kind="stable")
-    biases, firsts = np.unique(bias[order], return_index=True)
-    sweeps, raised = np.split(order, firsts[1:]), points.astype(np.result_type(points, float))
-    for rows in sweeps:
-        raised[rows] -= points[rows].mean()
+    biases, sweep, sizes = np.unique(bias, return_inverse=True, return_counts=True)
+    order, edges = np.argsort(sweep, kind="stable"), np.r_[0, np.cumsum(sizes)]
+    raised = points - (np.add.reduceat(points[order], edges[:-1]) / sizes)[sweep]
     lines: dict[float, tuple[Estimate, float]] = {}
     for index in range(0, len(biases), -(-len(biases) // _MOST_LINES)):
+        rows = order[edges[index] : edges[index + 1]]
         with contextlib.suppress(Refused):
-            one = line(frequency_hz[sweeps[index]], points[sweeps[index]])
+            one = line(frequency_hz[rows], points[rows])
             lines[biases[index]] = one["centre"], abs(one.best["width"])
     if len(lines) < _LEAST_LINES:
         raise Refused(f"a line shows above the noise at {len(lines)} biases, and the fit needs {_LEAST_LINES}")

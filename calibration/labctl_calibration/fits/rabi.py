@@ -32,7 +32,7 @@ def _start(u: Array, y: Array, turns: float, square: float = 0.0) -> tuple[float
     return cost, {"start": start, "height": height, "turns": turns} | ({"square": square} if square else {})
 
 
-def _extended(found: Solution, u: Array, y: Array, tone: float, noise: ArrayLike | None) -> Solution:
+def _extended(found: Solution, u: Array, y: Array, tone: float) -> Solution:
     """Add the terms that the data call for, the most useful first. Under a period, a lag cannot be told from a fade."""
     while len(np.unique(u)) >= 2 * (len(found.best) + 1):
         terms = ("fade", "cube" if "square" in found.best else "square", "drift")[: 3 if tone > 1.1 else 1]
@@ -40,9 +40,7 @@ def _extended(found: Solution, u: Array, y: Array, tone: float, noise: ArrayLike
         if len(found.best) == 3 and tone > 1.1 and found.patterned:
             lags = itertools.product((0.3, 0.6, 1, 1.5, 2), (-0.2, 0, 0.2))
             starts.append(min((_start(u, y, tone + lag + by, -lag) for lag, by in lags), key=lambda one: one[0])[1])
-        richer = min(
-            (solve(_rabi, u, y, start, noise=noise) for start in starts), key=lambda one: one.squares, default=found
-        )
+        richer = min((solve(_rabi, u, y, start) for start in starts), key=lambda one: one.squares, default=found)
         if not richer.improves_on(found):
             break
         found = richer
@@ -65,7 +63,7 @@ def _estimate(quantity: Callable[[Mapping[str, float]], float], found: Solution,
     return estimate.replace(sigma=np.hypot(estimate.sigma, quantity(faded.best) - estimate.value))
 
 
-def fit_rabi(amplitude: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None = None) -> Fit:
+def fit_rabi(amplitude: ArrayLike, signal: ArrayLike) -> Fit:
     """`pi_amplitude`, the first at which the qubit is turned by π, and `period`, the mean over the sweep.
 
     Both are in the unit of `amplitude`. No drive means no rotation, so the signal may move either way from there.
@@ -76,10 +74,10 @@ def fit_rabi(amplitude: ArrayLike, signal: ArrayLike, *, noise: ArrayLike | None
     u = np.abs(amplitude) / largest
     tone = tones.strongest(amplitude / largest, y)
     tries = [turns for turns in (*(tone + np.linspace(-0.4, 0.4, 9)), 0.3, 0.5, 0.75, 1.0) if turns > 0.1]
-    found = solve(_rabi, u, y, min((_start(u, y, turns) for turns in tries), key=lambda one: one[0])[1], noise=noise)
-    found = faded = _extended(found, u, y, tone, noise).checked("Rabi oscillation")
+    found = solve(_rabi, u, y, min((_start(u, y, turns) for turns in tries), key=lambda one: one[0])[1])
+    found = faded = _extended(found, u, y, tone).checked("Rabi oscillation")
     if tone < 2 and "fade" not in found.best and len(np.unique(u)) >= len(found.best) + 4:
-        faded = solve(_rabi, u, y, found.best | {"fade": 0.0}, noise=noise)
+        faded = solve(_rabi, u, y, found.best | {"fade": 0.0})
     pi_amplitude = _estimate(lambda best: largest * _half_turn(best), found, faded)
     if pi_amplitude.value < 5 * pi_amplitude.sigma:
         raise Refused("the data leave the π amplitude open; sweep over a whole period, from zero")

@@ -41,22 +41,22 @@ def _start(t: Array, y: Array, hz: float, rate: float) -> tuple[float, dict[str,
     return cost, {"hz": hz, "rate": rate, "a": a, "b": b, "x0": x0}
 
 
-def _solved(delay_s: Array, y: Array, noise: ArrayLike | None) -> tuple[Solution, bool]:
+def _solved(delay_s: Array, y: Array) -> tuple[Solution, bool]:
     """The fit, and whether its envelope is Gaussian, as slow noise makes it."""
     t, span = delay_s - delay_s.min(), np.ptp(delay_s)
     tries = [(tones.strongest(t, y, decays / span), decays / span) for decays in _DECAYS_IN_SWEEP]
     tries += [(sign * turns / span, 1 / span) for turns in _SLOW_TURNS for sign in (1, -1)[: 1 + np.iscomplexobj(y)]]
     ranked = sorted((_start(t, y, hz, rate) for hz, rate in tries), key=lambda one: one[0])
     starts = [start for _, start in ranked[: 3 if len(t) < 10_000 else 1]]
-    plain = solve(functools.partial(_fringe, bend=None), t, y, *starts, noise=noise)
+    plain = solve(functools.partial(_fringe, bend=None), t, y, *starts)
     others = []
     if plain.patterned and plain.best["rate"] * span > 0.3:
-        others.append((solve(functools.partial(_fringe, bend=delay_s.min()), t, y, plain.best, noise=noise), True))
+        others.append((solve(functools.partial(_fringe, bend=delay_s.min()), t, y, plain.best), True))
     if plain.patterned and not np.iscomplexobj(y) and len(np.unique(t)) >= 20:
         level = y - np.polyval(np.polyfit(t / span, y, 2), t / span)
         if (hz := tones.strongest(t, level, 1 / span)) * span > 2:
             start = _start(t, y, hz, 1 / span)[1] | {"slope": 0.0, "bow": 0.0}
-            others.append((solve(_sliding, t, y, start, noise=noise), False))
+            others.append((solve(_sliding, t, y, start), False))
     richer = min(others, key=lambda one: one[0].squares, default=(plain, False))
     return richer if richer[0].squares < plain.squares / 2 else (plain, False)
 
@@ -69,12 +69,7 @@ def _t2_s(rate: Estimate) -> tuple[Estimate, list[str]]:
 
 
 def fit_ramsey(
-    delay_s: ArrayLike,
-    signal: ArrayLike,
-    quadrature: ArrayLike | None = None,
-    *,
-    near_hz: float | None = None,
-    noise: ArrayLike | None = None,
+    delay_s: ArrayLike, signal: ArrayLike, quadrature: ArrayLike | None = None, *, near_hz: float | None = None
 ) -> Fit:
     """`fringe_hz`, as it is sampled, and `t2_s`. `aliases_hz` lists the other fringes that give the same points.
 
@@ -85,7 +80,7 @@ def fit_ramsey(
     parts = project(np.array([signal, quadrature] if signed else [signal]))
     y = parts[0] + 1j * parts[1] if signed else parts[0]
     check_points(delay_s, y, 5 + signed)
-    found, gaussian = _solved(delay_s, y, noise)
+    found, gaussian = _solved(delay_s, y)
     fringe, rate = found.checked("fringe")["hz"], found["rate"]
     rate = rate.replace(value=abs(rate.value)) if gaussian else rate
     step_s, regular = tones.sampling(delay_s)

@@ -1,4 +1,4 @@
-"""Exponential decays: energy relaxation, echo and benchmarking."""
+"""Exponential decays: energy relaxation and echo."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,10 +8,10 @@ from labctl_calibration.fits.projection import project, signal_label
 from labctl_calibration.fits.result import Curve, Fit, Refused
 
 
-def decay(x: ArrayLike, signal: ArrayLike, *, floor: float | None = None, noise: ArrayLike | None = None) -> Solution:
+def decay(x: ArrayLike, signal: ArrayLike, *, floor: float | None = None) -> Solution:
     """Fit floor + height · exp(−rate (x − the first x)) to a signal, which is projected if it is complex.
 
-    A known `floor`, such as 0.5 in benchmarking, lets a short sweep give the rate.
+    A known `floor`, such as 0.5 in an echo, lets a short sweep give the rate.
     """
     x, y = np.asarray(x, float), project(signal)
     check_points(x, y, 3 if floor is None else 2)
@@ -25,7 +25,7 @@ def decay(x: ArrayLike, signal: ArrayLike, *, floor: float | None = None, noise:
         return cost, dict(zip(("rate", "height", "floor"), (rate, *factors), strict=False))
 
     rates = np.geomspace(0.1 / since.max(), 1 / since[since > 0].min(), 16)
-    found = fit_curve(model, since, y, min(map(start, rates), key=lambda one: one[0])[1], what="decay", noise=noise)
+    found = fit_curve(model, since, y, min(map(start, rates), key=lambda one: one[0])[1], what="decay")
     if found["rate"].value < 3 * found["rate"].sigma:
         if found["rate"].value * since.max() > 5:
             raise Refused("the decay is over within the first points; measure with shorter steps")
@@ -33,17 +33,9 @@ def decay(x: ArrayLike, signal: ArrayLike, *, floor: float | None = None, noise:
     return found
 
 
-def fit_t1(
-    delay_s: ArrayLike,
-    signal: ArrayLike,
-    *,
-    name: str = "t1_s",
-    title: str = "Energy relaxation",
-    noise: ArrayLike | None = None,
-) -> Fit:
-    """The time of an exponential decay, under `name`."""
-    found = decay(delay_s, signal, noise=noise)
-    labels = {"title": title, "x_label": "delay (s)", "y_label": signal_label(signal)}
+def fit_t1(delay_s: ArrayLike, signal: ArrayLike) -> Fit:
+    found = decay(delay_s, signal)
+    labels = {"title": "Energy relaxation", "x_label": "delay (s)", "y_label": signal_label(signal)}
     x = np.asarray(delay_s, float)
     curve = Curve(**labels, x=x, y=project(signal), fitted=found.fitted, smooth=found.smooth(x - x.min(), x))
-    return Fit(values={name: found.derived(lambda best: 1 / best["rate"])}, views=(curve,))
+    return Fit(values={"t1_s": found.derived(lambda best: 1 / best["rate"])}, views=(curve,))

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+import labctl
 from labctl.commands.options import Json, LabDir, emit, unchecked
 from labctl.folder import DEFAULT_LAB, LabFolder
 from labctl_data.errors import BadInput
@@ -34,20 +35,20 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a table from any lab, or analyse a stored run again. No shots are spent."""
-    from labctl.tables import fitting  # slow to import
-
     if plot and no_plot:
         raise BadInput("give --plot or --no-plot, not both")
     if kind == "run":
         if x or y or unit or detuning_mhz is not None:
             raise BadInput("a stored run knows its columns and units; leave out --x, --y, --unit and --detuning-mhz")
-        found = fitting.fit_run(lab, file)
+        from labctl.reporting.archive import fit_run  # slow to import
+
+        found = fit_run(lab, file)
     elif file is None:
         raise BadInput(
             "name the kind of fit and a file, as in `labctl fit t1 FILE`, or a run, as in `labctl fit run 3`"
         )
     else:
-        found = fitting.fit(unchecked(kind), file, x=x or (), y=y or (), unit=unit, detuning_mhz=detuning_mhz)
+        found = labctl.fit(unchecked(kind), file, x=x or (), y=y or (), unit=unit, detuning_mhz=detuning_mhz)
     if plot or (not no_plot and os.access(".", os.W_OK)):
         found.plot(plot := plot or Path(f"{Path(found.source).stem}.fit.png"))
     emit(found.model_copy(update={"plot_file": plot and str(plot)}), as_json)

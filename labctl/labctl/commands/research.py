@@ -1,16 +1,14 @@
 """Commands that work on models, and spend no shots."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
 import labctl
 from labctl.commands.options import ChipFile, Device, Drift, Duration, Gate, Json, TruthFile, emit, unchecked
-
-if TYPE_CHECKING:
-    from labctl.research.evaluation import Evaluation
+from labctl.display import Shown, show
 
 app = typer.Typer()
 
@@ -18,6 +16,16 @@ Actions = Annotated[str | None, Option(help="carrier (the default) or samples.")
 Decisions = Annotated[int | None, Option(help="By default one for every 2 ns or less, and 8 for ppo.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, such as tcp://host:8786.")]
 Workers = Annotated[int | None, Option(help="Local Dask workers. By default one a core for a large job, or else 0.")]
+
+
+def _for_python(options: dict[str, Any]) -> dict[str, Any]:
+    """A command's options, under the names that they have in the Python API."""
+    units = {"duration": "duration_ns", "flux_limit": "flux_limit_phi0", "sample_rate": "sample_rate_gsps"}
+    return {units.get(name, name): value for name, value in options.items() if name != "as_json"}
+
+
+def _emit(result: Shown, as_json: bool) -> None:
+    return emit(result, as_json) if as_json else show(result.outline())
 
 
 @app.command()
@@ -67,19 +75,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a policy on a model. After an interruption, the same command goes on."""
-    trained = labctl.train(**_for_python(locals()))
-    if as_json:
-        return emit(trained, as_json)
-    from labctl.display import show  # rich is slow to import
-
-    about = {"policy": policy, "trained_on": device, "gate": gate, "drift": trained.task.drift}
-    return show(about | trained.model_dump(mode="json", include={"duration_ns", "failed_runs", "files", "rows"}))
-
-
-def _for_python(options: dict[str, Any]) -> dict[str, Any]:
-    """A command's options, under the names that they have in the Python API."""
-    units = {"duration": "duration_ns", "flux_limit": "flux_limit_phi0", "sample_rate": "sample_rate_gsps"}
-    return {units.get(name, name): value for name, value in options.items() if name != "as_json"}
+    _emit(labctl.train(**_for_python(locals())), as_json)
 
 
 @app.command()
@@ -109,35 +105,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Play policies trained on one model on drifted chips of another."""
-    evaluation = labctl.evaluate(**_for_python(locals()))
-    return emit(evaluation, as_json) if as_json else _show_evaluation(evaluation)
-
-
-def _show_evaluation(evaluation: "Evaluation") -> None:
-    """The figures are too many for one table, so three share the rows' numbers."""
-    from labctl.display import show  # rich is slow to import
-
-    def ranged(row: dict[str, Any], name: str, style: str) -> str | None:
-        return row[f"{name}_95"] and "{:{s}} ({:{s}} to {:{s}})".format(row[name], *row[f"{name}_95"], s=style)
-
-    tables: tuple[list[dict[str, Any]], ...] = ([], [], [])
-    for number, row in enumerate(evaluation.model_dump()["rows"], 1):
-        who = ("policy", "trained_on", "tested_on", "seeds", "duration_ns", "shots")
-        errors = {"median free-Z error (95 %)": ranged(row, "median_free_z_error", ".2e")}
-        errors |= {"worst": f"{row['worst_free_z_error']:.2e}", "median total": f"{row['median_total_error']:.2e}"}
-        errors |= {"on target (95 %)": ranged(row, "share_below_target", ".0%")}
-        costs = {"paired difference (95 %)": ranged(row, "paired_difference", "+.1e")}
-        costs |= {"gap to GRAPE": row["gap_to_grape"] and f"{row['gap_to_grape']:.1e}", "training_s": row["training_s"]}
-        costs |= {"pays after": row["pays_after_chips"] and f"{row['pays_after_chips']:,} chips"}
-        for table, cells in zip(tables, ({name: row[name] for name in who}, errors, costs), strict=True):
-            table.append({"#": number} | cells)
-    show(
-        evaluation.model_dump()
-        | {"calibration_error": f"{evaluation.calibration_error:g} × nominal", "rows": tables[0]}
-    )
-    for table in tables[1:]:
-        print()
-        show({"rows": table})
+    _emit(labctl.evaluate(**_for_python(locals())), as_json)
 
 
 @app.command()

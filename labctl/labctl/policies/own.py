@@ -51,7 +51,7 @@ def _imported(name: str) -> object:
 
 
 def own_policy(given: Playable) -> Named:
-    if isinstance(given, str) and re.fullmatch(r"[\w.]+:[\w.]+", given):
+    if isinstance(given, str) and re.fullmatch(r"[\w.]+:[\w.]+", given) and not given.lower().endswith(".npz"):
         name, found = given, _imported(given)
     elif isinstance(given, str | os.PathLike):
         if isinstance(given, str) and re.fullmatch(r"\w*", given) and not Path(given).is_file():

@@ -1,16 +1,43 @@
 """Check the task and the recipe that a user asks for."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
-from labctl.inputs import check_choice, check_range, refusing
+from labctl.inputs import ChipValues, check_choice, check_range, design_chip, refusing
 from labctl_data.errors import BadInput
-from labctl_models.chip import Chip
+from labctl_models.chip import Chip, Model
 from labctl_models.drift import Drift, Preset
 from labctl_models.fidelity import GateName
 from labctl_policies import training
-from labctl_policies.task import MAX_DURATION_NS, MIN_DURATION_NS, PolicyName, Recipe, Task
+from labctl_policies.actions import Actions
+from labctl_policies.task import MAX_DURATION_NS, MIN_DURATION_NS, Algo, Focus, Noise, PolicyName, Recipe, Task
+
+
+class TaskOptions(TypedDict, total=False):
+    """What any learner is asked to do. None means the default."""
+
+    device: Model
+    chip: ChipValues
+    drift: Preset
+    gate: GateName
+    duration_ns: float | None
+    actions: Actions | None
+    decisions: int | None
+    calibration_error: float | None
+    shots: int | None
+    noise: Noise | None
+
+
+class TrainingOptions(TaskOptions, total=False):
+    """And how labctl's own go about it."""
+
+    algo: Algo | None
+    width: int | None
+    trajectories: int | None
+    focus: Focus | None
+    effort: float | None
+    steps: int | None
 
 
 def check_duration(duration_ns: float | None) -> int | None:
@@ -47,8 +74,18 @@ def task_for(drift: Drift, gate: GateName, duration_ns: float | None, policy: Po
     return Task.for_lab(drift.design, drift.preset, gate, check_duration(duration_ns), policy)
 
 
-def recipe_for(task: Task, options: dict[str, Any]) -> Recipe:
-    """The recipe with those options that are not None. An option that would have no effect is refused."""
+def described(
+    policy: PolicyName,
+    *,
+    device: Model = "jackal",
+    chip: ChipValues = None,
+    drift: Preset = "hidden",
+    gate: GateName = "sqrt_iswap",
+    duration_ns: float | None = None,
+    **options: Any,
+) -> tuple[Task, Recipe]:
+    """The task and the recipe of some `TrainingOptions`. An option that would have no effect is refused."""
+    task = task_for(checked_drift(design_chip(device, chip), drift), gate, duration_ns, policy)
     given = {name: value for name, value in options.items() if value is not None}
     with refusing():
         recipe = training.blank_coverage(task, Recipe(**given)).recipe
@@ -61,4 +98,4 @@ def recipe_for(task: Task, options: dict[str, Any]) -> Recipe:
     for name, (owner, met) in needs.items():
         if name in given and not met:
             raise BadInput(f"{name} is an option of {owner} only")
-    return recipe
+    return task, recipe

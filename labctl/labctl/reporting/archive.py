@@ -10,6 +10,7 @@ import numpy as np
 
 import labctl.cache  # noqa: F401 (keeps compiled code between runs)
 from labctl.folder import DATABASE, LabFolder, PathName
+from labctl.results import Fitted
 from labctl_calibration import bringup, verify
 from labctl_calibration.fits.projection import project
 from labctl_calibration.fits.result import Curve, Fit, Refused
@@ -92,3 +93,12 @@ class Archive:
         later = map(self.state, range(entry + 1, min(entry + 2, self.latest_entry) + 1))
         state = next((state for state in later if outcomes.rests_on(state, programs)), before)
         return outcomes.compare(state, batch) if state.belief else None
+
+
+def fit_run(lab: LabFolder | PathName, run: int | str | None = None) -> Fitted:
+    """Repeat the analysis of a run, given by its number or as the last of a routine. By default the last of all."""
+    archive = Archive(lab)
+    found, refusal = archive.analyse(stored := archive.find(run))
+    if refusal:
+        raise Refused(f"run {stored.run} of {stored.routine}: {refusal}")
+    return Fitted.of(found, stored.routine, f"run-{stored.run}")

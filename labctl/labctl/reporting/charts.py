@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from labctl.display import label, prefixed, shown, sigma_key
+from labctl.quantities import label, prefixed, shown, sigma_key
 from labctl.reporting.archive import Archive
 from labctl.reporting.plots import Panel
 from labctl_calibration.state import LabState

@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from labctl.display import prefixed
 from labctl.inputs import refusing
+from labctl.quantities import prefixed
 from labctl_calibration.fits.least_squares import Array
 from labctl_calibration.fits.result import Curve, Image, Scatter
 from labctl_data.errors import BadInput

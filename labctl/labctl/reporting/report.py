@@ -2,9 +2,7 @@
 
 import base64
 import collections
-import csv
 import dataclasses
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,8 +14,10 @@ from labctl import display
 from labctl.folder import LabFolder, PathName, changes
 from labctl.inputs import check_range, refusing
 from labctl.progress import Progress, showing
+from labctl.quantities import label, shown
 from labctl.reporting import charts, plots
 from labctl.reporting.archive import Archive
+from labctl.reporting.spreadsheets import as_csv
 from labctl.results import Reported
 from labctl_calibration import identify
 from labctl_calibration.state import LabState
@@ -48,16 +48,7 @@ def _tables(result: Mapping[str, Any]) -> markupsafe.Markup:
 
 
 def _spreadsheet(rows: Sequence[Mapping[str, Any]]) -> str:
-    """CSV in which an apostrophe keeps any text from being read as a formula."""
-
-    def cell(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    writer = csv.writer(file := io.StringIO())
-    writer.writerow(map(cell, keys))
-    writer.writerows([cell(row.get(key)) for key in keys] for row in rows)
-    return _embedded("text/csv", file.getvalue().encode("utf-8-sig"))
+    return _embedded("text/csv", as_csv(rows).encode("utf-8-sig"))
 
 
 def _chosen(runs: Sequence[Run], count: int) -> list[Run]:
@@ -98,7 +89,7 @@ def _gates(state: LabState) -> Iterator[dict[str, Any]]:
 def _changes(entries: Sequence[Entry]) -> Iterator[dict[str, Any]]:
     for old, new in list(zip([None, *entries], entries, strict=False))[: -_MOST_CHANGES - 1 : -1]:
         lines = [
-            f"{display.label(key)[0]}: {display.shown(key, before)} → {display.shown(key, after)}"
+            f"{label(key)[0]}: {shown(key, before)} → {shown(key, after)}"
             for key, (before, after) in (changes(old.summary, new.summary) if old else {}).items()
             if ".sigma" not in key
         ]
@@ -123,7 +114,7 @@ def _page(archive: Archive, drawn: Sequence[Run], note: str | None, progress: Pr
         "corrections": _tables({"rows": [dataclasses.asdict(one) for one in acted[-_MOST_CHANGES:]]}),
         "ledger": _tables(display.plain(account)),
         "spending": _picture([charts.bars("Shots by routine", "shots", shots)] if shots else []),
-        "parameters": {display.label(k)[0]: _picture([v]) for k, v in charts.parameter_histories(entries).items()},
+        "parameters": {label(k)[0]: _picture([v]) for k, v in charts.parameter_histories(entries).items()},
         "changes": _tables({"rows": list(_changes(entries))}),
         "history_csv": _spreadsheet(
             [{"entry": e.id, "saved_at": e.saved_at, "routine": e.routine} | e.summary for e in entries]

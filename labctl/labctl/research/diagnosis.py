@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import labctl.cache  # noqa: F401 (keeps compiled code between runs)
+from labctl.display import Shown
 from labctl.inputs import ChipValues, check_choice, check_range, design_chip, refusing
 from labctl.policies.tasks import check_duration
 from labctl.progress import showing
@@ -24,7 +25,7 @@ _FLAT_VARIANCE = 1e-4
 """Below this, descent from a random start gets almost nowhere."""
 
 
-class Diagnosis(Record):
+class Diagnosis(Record, Shown):
     """`rows` are the transitions, of which the gate needs any one. `findings` name what stands in its way.
 
     `reachable` says whether a pulse with at most the `target` free-Z error was found within the duration, if one was

@@ -3,24 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import gymnasium
 import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from labctl.inputs import ChipValues, design_chip
-from labctl.policies.tasks import checked_drift, recipe_for, task_for
+from labctl.policies.tasks import TaskOptions, described
 from labctl_data.errors import BadInput
-from labctl_models.chip import Model
-from labctl_models.drift import Preset
-from labctl_models.fidelity import GateName
-from labctl_policies.actions import Actions
 from labctl_policies.episode import Moment, Rules
 from labctl_policies.population import Cases, fresh_population
 from labctl_policies.protocol import View
-from labctl_policies.task import Coverage, Noise, PolicyName
+from labctl_policies.task import Coverage, PolicyName
 from labctl_policies.trained import play
 from labctl_policies.training import blank_coverage
 
@@ -72,24 +67,11 @@ class GateEnv(gymnasium.Env[Vector, Vector]):
     """
 
     def __init__(
-        self,
-        policy: PolicyName = "ibis",
-        *,
-        device: Model = "jackal",
-        chip: ChipValues = None,
-        drift: Preset = "hidden",
-        gate: GateName = "sqrt_iswap",
-        duration_ns: float | None = None,
-        actions: Actions | None = None,
-        decisions: int | None = None,
-        calibration_error: float | None = None,
-        shots: int | None = None,
-        noise: Noise | None = None,
-        render_mode: None = None,
+        self, policy: PolicyName = "ibis", *, render_mode: None = None, **options: Unpack[TaskOptions]
     ) -> None:
-        task = task_for(checked_drift(design_chip(device, chip), drift), gate, duration_ns, policy)
-        options = {"actions": actions, "decisions": decisions, "shots": shots, "noise": noise, "algo": "ppo"}
-        self.coverage = blank_coverage(task, recipe_for(task, options | {"calibration_error": calibration_error}))
+        if unknown := options.keys() - TaskOptions.__optional_keys__:
+            raise BadInput(f"{min(unknown)} is not an option of the environment")
+        self.coverage = blank_coverage(*described(policy, algo="ppo", **options))
         self._rules, knobs = Rules.of(self.coverage), self.coverage.shape.knobs
         size = 1 + self.coverage.inputs + knobs + self._rules.values
         self.observation_space = gymnasium.spaces.Box(-_BOUND, _BOUND, (size,))

@@ -17,14 +17,14 @@ from labctl.policies.tasks import check_duration, checked_drift, task_for
 from labctl.progress import Progress, showing
 from labctl.research.cluster import check_cluster, run_jobs
 from labctl.research.entrants import Entrant, built_in_entrants, own_entrant
-from labctl.research.standings import Floats, Played, Row, by_field, standings
+from labctl.research.standings import Evaluation, Floats, Played, by_field, standings
 from labctl.research.training import MAX_SEEDS
 from labctl_data.errors import BadInput, JobFailed
 from labctl_models.chip import Chip, Model
 from labctl_models.drift import Preset
 from labctl_models.fidelity import GateName
-from labctl_models.records import Record
 from labctl_policies import library
+from labctl_policies.arrays import read_arrays, write_arrays
 from labctl_policies.trial import BLOCK, Trial
 
 _MAX_CHIPS = 100_000
@@ -33,17 +33,6 @@ _LARGE = 20_000
 
 _GRAPE_WEIGHT = 500
 """GRAPE on one chip takes about as long as playing a policy on so many."""
-
-
-class Evaluation(Record):
-    gate: GateName
-    drift: Preset
-    calibration_error: float
-    chips: int
-    seed: int
-    target: float
-    rows: list[Row]
-    files: list[str] = []  # noqa: RUF012 (pydantic copies it)
 
 
 class _Names(NamedTuple):
@@ -87,13 +76,13 @@ class _Plan:
         """Each result is kept in the cache until all are there, so an interrupted run goes on where it stopped."""
         folder = cache_folder() / "unfinished" / f"evaluation-{library.fingerprint(' '.join(self.jobs))}"
         with refusing():
-            results = {path.stem: library.read_arrays(path)["result"] for path in folder.glob("*.npz")}
+            results = {path.stem: read_arrays(path)["result"] for path in folder.glob("*.npz")}
         left = {name: job for name, job in self.jobs.items() if name not in results}
         stage = f"Going on after {len(results)} of {len(self.jobs)} jobs" if results else "Playing the policies"
         progress.advance(stage, len(results) / len(self.jobs))
 
         def keep(name: str, result: Floats) -> None:
-            library.write_arrays(folder / f"{name}.npz", {"result": result})
+            write_arrays(folder / f"{name}.npz", {"result": result})
             results[name] = result
             progress.advance(stage, len(results) / len(self.jobs))
 

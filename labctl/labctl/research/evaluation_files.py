@@ -1,17 +1,16 @@
 """An evaluation on disk: its table, its plot, and every chip's outcome as a data set."""
 
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray
 from matplotlib.figure import Figure
 
 from labctl.inputs import refusing
+from labctl.reporting.spreadsheets import as_csv
 from labctl.research.standings import Played, Row
 from labctl_data.files import staged
 
@@ -24,9 +23,9 @@ def _write_table(path: Path, rows: list[Row]) -> None:
                 flat |= dict(zip((f"{name}_low", f"{name}_high"), value or (None, None), strict=True))
             else:
                 flat[name] = value
-        return flat | {"policy": re.sub(r"^(?=[-=+@\t\r])", "'", row.policy)}  # a name is never a formula
+        return flat
 
-    pd.DataFrame([cells(row) for row in rows]).to_csv(path, index=False)
+    path.write_text(as_csv([cells(row) for row in rows]), "utf-8", "replace", newline="")
 
 
 def _write_plot(path: Path, table: list[Played], target: float) -> None:

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl.display import Shown
 from labctl.research.entrants import Entrant
 from labctl_models.chip import Model
+from labctl_models.drift import Preset
+from labctl_models.fidelity import GateName
 from labctl_models.records import Record
 from labctl_policies.trial import Outcome, Trial
 
@@ -66,6 +69,45 @@ class Row(Record):
     grape_s: float | None
     training_s: float | None
     pays_after_chips: int | None
+
+
+class Evaluation(Record, Shown):
+    gate: GateName
+    drift: Preset
+    calibration_error: float
+    chips: int
+    seed: int
+    target: float
+    rows: list[Row]
+    files: list[str] = []  # noqa: RUF012 (pydantic copies it)
+
+    def outline(self) -> dict[str, Any]:
+        """The figures are too many for one table, so three share the rows' numbers."""
+        rows, about = [_worded(row) for row in self.rows], super().outline()
+        for k, table in enumerate(("rows", "errors", "costs")):
+            about[table] = [{"#": number} | row[k] for number, row in enumerate(rows, 1)]
+        return about | {"calibration_error": f"{self.calibration_error:g} × nominal"}
+
+
+def _worded(row: Row) -> tuple[dict[str, Any], ...]:
+    def ranged(name: str, style: str) -> str | None:
+        ends = getattr(row, f"{name}_95")
+        return "{:{s}} ({:{s}} to {:{s}})".format(getattr(row, name), *ends, s=style) if ends else None
+
+    who = row.model_dump(include={"policy", "trained_on", "tested_on", "seeds", "duration_ns", "shots"})
+    errors = {
+        "median free-Z error (95 %)": ranged("median_free_z_error", ".2e"),
+        "worst": f"{row.worst_free_z_error:.2e}",
+        "median total": f"{row.median_total_error:.2e}",
+        "on target (95 %)": ranged("share_below_target", ".0%"),
+    }
+    costs = {
+        "paired difference (95 %)": ranged("paired_difference", "+.1e"),
+        "gap to GRAPE": row.gap_to_grape and f"{row.gap_to_grape:.1e}",
+        "training_s": row.training_s,
+        "pays after": row.pays_after_chips and f"{row.pays_after_chips:,} chips",
+    }
+    return who, errors, costs
 
 
 def with_interval(name: str, values: Floats, figure: Callable[[Floats], float]) -> dict[str, object]:

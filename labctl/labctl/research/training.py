@@ -3,22 +3,20 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Unpack
 
 import numpy as np
 
+from labctl.display import Shown
 from labctl.folder import PathName
-from labctl.inputs import ChipValues, check_range, design_chip, refusing
+from labctl.inputs import check_range, refusing
 from labctl.policies.stored import new_starts, newly_trained, policy_folder
-from labctl.policies.tasks import checked_drift, recipe_for, task_for
+from labctl.policies.tasks import TrainingOptions, described
 from labctl.progress import Progress, showing
 from labctl.research.cluster import check_cluster, run_jobs
-from labctl_models.chip import Model
-from labctl_models.drift import Preset
-from labctl_models.fidelity import GateName
 from labctl_models.records import Record
 from labctl_policies import library
-from labctl_policies.actions import Actions
-from labctl_policies.task import Algo, Coverage, Focus, Noise, PolicyName, Recipe, Task
+from labctl_policies.task import Coverage, PolicyName, Recipe, Task
 from labctl_policies.trained import TrainedPolicy
 
 MAX_SEEDS = 1000
@@ -46,12 +44,17 @@ class Run(Record):
         )
 
 
-class Trained(Coverage):
+class Trained(Coverage, Shown):
     """The record of the seed with the median total error, and a row for each seed."""
 
     rows: list[Run]
     failed_runs: int
     files: list[str]
+
+    def outline(self) -> dict[str, Any]:
+        task = self.task
+        about = {"policy": task.policy, "trained_on": task.design.model, "gate": task.gate, "drift": task.drift}
+        return about | self.model_dump(mode="json", include={"duration_ns", "failed_runs", "files", "rows"})
 
 
 def sweep(
@@ -77,22 +80,6 @@ def sweep(
 def train(
     policy: PolicyName = "ibis",
     *,
-    device: Model = "jackal",
-    chip: ChipValues = None,
-    drift: Preset = "hidden",
-    gate: GateName = "sqrt_iswap",
-    duration_ns: float | None = None,
-    algo: Algo | None = None,
-    actions: Actions | None = None,
-    decisions: int | None = None,
-    width: int | None = None,
-    calibration_error: float | None = None,
-    shots: int | None = None,
-    noise: Noise | None = None,
-    trajectories: int | None = None,
-    focus: Focus | None = None,
-    effort: float | None = None,
-    steps: int | None = None,
     seed: int = 0,
     seeds: int = 1,
     target: float = 1e-2,
@@ -101,10 +88,11 @@ def train(
     scheduler: str | None = None,
     workers: int | None = None,
     quiet: bool = False,
+    **options: Unpack[TrainingOptions],
 ) -> Trained:
     """Train a policy on a model, and store it in the user's cache or in `out`. It spends no shots.
 
-    The options from `algo` to `seed` are those of `labctl_policies.task.Recipe`, and None means its default.
+    The `options` are `device`, `chip`, `drift`, `gate`, `duration_ns` and the fields of `labctl_policies.task.Recipe`.
     `seeds` counts up from `seed`. A run has failed if its median free-Z error is above `target`.
     With `starts`, also search the waveforms from which `refine` starts.
     """
@@ -112,10 +100,7 @@ def train(
     check_range("the seed", seed, 0, 2**63 - MAX_SEEDS, whole=True)
     check_range("the target error", target, 1e-9, 1)
     check_cluster(scheduler, workers)
-    task = task_for(checked_drift(design_chip(device, chip), drift), gate, duration_ns, policy)
-    network = {"actions": actions, "decisions": decisions, "width": width, "shots": shots}
-    world = {"calibration_error": calibration_error, "noise": noise, "trajectories": trajectories}
-    recipe = recipe_for(task, network | world | {"algo": algo, "focus": focus, "effort": effort, "steps": steps})
+    task, recipe = described(policy, **options)
     recipes = [recipe.replace(seed=seed + k) for k in range(int(seeds))]
     with refusing(folder := policy_folder() if out is None else Path(out)):
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Fit a table from any lab, or a stored run again."""
+"""Fit a table from any lab."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from labctl.folder import LabFolder, PathName
+from labctl.folder import PathName
 from labctl.inputs import check_choice, check_range, refusing
 from labctl.results import Fitted
 from labctl.tables.columns import Column, Columns
 from labctl_calibration.fits import cryoscope, flux, iq, rabi, ramsey, t1
 from labctl_calibration.fits.least_squares import Array
-from labctl_calibration.fits.result import Curve, Fit, Refused
+from labctl_calibration.fits.result import Curve, Fit
 from labctl_data.errors import BadInput
 
 Kind: TypeAlias = Literal["ramsey", "t1", "rabi", "iq", "cryoscope", "flux"]
@@ -114,14 +114,3 @@ def fit(
         columns = Columns.read(Path(file))
         found = _fit(columns, kind, x, y, unit, detuning_mhz and 1e6 * detuning_mhz)
     return Fitted.of(found.replace(notes=(*columns.notes, *found.notes)), kind, str(file))
-
-
-def fit_run(lab: LabFolder | PathName, run: int | str | None = None) -> Fitted:
-    """Repeat the analysis of a run, given by its number or as the last of a routine. By default the last of all."""
-    from labctl.reporting.archive import Archive  # slow to import
-
-    archive = Archive(lab)
-    found, refusal = archive.analyse(stored := archive.find(run))
-    if refusal:
-        raise Refused(f"run {stored.run} of {stored.routine}: {refusal}")
-    return Fitted.of(found, stored.routine, f"run-{stored.run}")
