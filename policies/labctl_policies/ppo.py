@@ -102,7 +102,8 @@ class Ppo:
 
     @classmethod
     def within(cls, rules: Rules, steps: int) -> "Ppo":
-        rollouts = max(1, round(steps / ROLLOUT_STEPS / 34))
+        """Judging the chips after a round costs as much as two or three rollouts, so a round has at least four."""
+        rollouts = min(steps // ROLLOUT_STEPS, max(4, round(steps / ROLLOUT_STEPS / 34)))
         return cls(rules, steps // (rollouts * ROLLOUT_STEPS), rollouts)
 
     @property
