@@ -1,6 +1,7 @@
 """Play any policy on drifted chips of a model, as a lab would, and compare it with GRAPE on the true chip."""
 
 import dataclasses
+import functools
 import operator
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from labctl_models.fidelity import TARGETS, GateName, free_z_error, leakage
 from labctl_models.gate import QUIET_NS
 from labctl_models.predistortion import Filter
 from labctl_models.program import quantised
-from labctl_models.response import padded_length, prepare, respond
+from labctl_models.response import Prepared, padded_length, respond
 from labctl_policies import measurement
 from labctl_policies.breeding import breed
 from labctl_policies.grape import Grape
@@ -53,8 +54,8 @@ def _chances(setup: Setup, samples: Array, length: Array) -> Array:
 
 
 @jax.jit
-def _errors(chip: Chip, samples: Array, window: Array, target: Array) -> Array:
-    found = respond(prepare(chip), samples, window)
+def _errors(prepared: Prepared, samples: Array, window: Array, target: Array) -> Array:
+    found = respond(prepared, samples, window)
     coherent = free_z_error(found.matrix, target)
     return jax.numpy.stack([coherent, coherent + found.decoherence, leakage(found.matrix)])
 
@@ -70,7 +71,6 @@ class ModelView:
     _known_ghz: Floats
     _line: Filter
     _rng: np.random.Generator
-    _setup: Setup | None = None
     _identified: bool = False
     _measured_shots: int = 0
     _simulated_s: float = 0.0
@@ -79,6 +79,10 @@ class ModelView:
     def calibration_ghz(self) -> Floats:
         return self._known_ghz[: len(CALIBRATED)].copy()
 
+    @functools.cached_property
+    def _setup(self) -> Setup:
+        return Setup(*set_up(self._chip, self._known_ghz))
+
     def identify(self) -> dict[str, float]:
         self._identified = True
         return dict(zip(IDENTIFIED, self._known_ghz[len(CALIBRATED) :].tolist(), strict=True))
@@ -86,7 +90,6 @@ class ModelView:
     def measure(self, flux_phi0: ArrayLike, shots: int) -> Floats:
         began_s, rate = time.process_time(), self.design.sample_rate_gsps
         flux = checked_probe(flux_phi0, rate, shots)
-        self._setup = self._setup or set_up(self._chip, self._known_ghz)
         found = _chances(self._setup, self._played(np.pad(flux, (0, QUIET_NS * rate))), len(flux))
         shares = measurement.drawn_shares(found, int(shots), self._rng)
         self._measured_shots += shots * len(measurement.SETTINGS)
@@ -107,7 +110,8 @@ class ModelView:
         began_s = time.process_time()
         flux = self.window(policy)
         policy_s = time.process_time() - began_s - self._simulated_s
-        free_z, total, leaked = np.asarray(_errors(self._chip, self._played(flux), len(flux), TARGETS[self.gate] + 0j))
+        errors = _errors(self._setup.prepared, self._played(flux), len(flux), TARGETS[self.gate] + 0j)
+        free_z, total, leaked = np.asarray(errors)
         shots = CALIBRATION_SHOTS + IDENTIFY_SHOTS * self._identified + self._measured_shots
         return Outcome(free_z, total, leaked, len(flux) / self.design.sample_rate_gsps, shots, policy_s)
 
