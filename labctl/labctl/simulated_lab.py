@@ -10,7 +10,7 @@ from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_models.chip import Chip
 
 FILES = _TRUTH, _SIMULATION = "truth.json", "simulator.json"
-WANDER_LOG = "wander.jsonl"
+_WANDER_LOG = "wander.jsonl"
 
 
 def _write(path: Path, text: str) -> None:
@@ -36,7 +36,7 @@ def fridge(folder: Path, design: Chip) -> Fridge:
     chip = _usable(changed_chip(design, folder / _TRUTH))
 
     def log(ticks: list[tuple[float, Chip]]) -> None:
-        with (folder / WANDER_LOG).open("a") as file:
+        with (folder / _WANDER_LOG).open("a") as file:
             file.writelines(json.dumps({"clock_s": clock_s} | chip.values()) + "\n" for clock_s, chip in ticks)
         _write(folder / _TRUTH, json.dumps(ticks[-1][1].values(), indent=1))
 
