@@ -16,7 +16,7 @@ from labctl_models.program import FluxPulse, Program
 _ANGLES = {"0": 0.0, "+": math.pi / 2, "1": math.pi}
 _SETTLE_NS = 4
 _MAX_PLATEAU_NS, _MAX_INEXACT_PLATEAU_NS = 160, 40
-_MAX_TRAIN_NS = 600
+_MAX_TRAIN_NS, _REPEATS = 600, (1, 2, 3, 5, 8, 12, 16, 24, 32, 48)
 
 
 def probe(
@@ -83,16 +83,18 @@ def plateaus(state: LabState, preparations: Sequence[str], rng: np.random.Genera
             yield from (probe(state, prepared, int(length_ns), [pulse]) for prepared in preparations)
 
 
-def gate_trains(state: LabState, gate: Gate, preparations: Sequence[str], rng: np.random.Generator) -> Iterator[Probe]:
+def gate_trains(
+    state: LabState, gate: Gate, preparations: Sequence[str], rng: np.random.Generator, longest_ns: int = _MAX_TRAIN_NS
+) -> Iterator[Probe]:
     """The gate, repeated to amplify its errors. The gap sets the Z rotation between repeats, and so which errors."""
     length_ns = round(gate.duration_ns)
-    most = max(1, _MAX_TRAIN_NS // length_ns)
+    most = max(1, longest_ns // length_ns)
     if not state.known.exact:  # the belief does not know how wrong it is about this gate, so grow the trains slowly
         played = (pulse for batch in state.known.evidence for p in batch.programs for pulse in p.flux)
         repeats_so_far = [p.repeats for p in played if p.samples_phi0 == gate.flux_phi0]
         most = min(most, 1 + 2 * max(repeats_so_far, default=2 if state.known.is_aged else 0))
     for gap_ns in rng.choice(6, 3, replace=False):
-        for repeats in (1, 2, 3, 5, 8, 12, 16):
+        for repeats in _REPEATS:
             if repeats <= most:
                 pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=gate.flux_phi0, repeats=repeats, gap_ns=gap_ns)
                 busy_ns = repeats * (length_ns + pulse.gap_ns)

@@ -83,13 +83,15 @@ class Watch(Record):
 
     `free_z` is the least free-Z error that the waveform of `gate` has had, and `model_gap` what an inexact model misses
     of its error. `trims` are the bias and the four Z angles by which that gate then differs from the model's choice.
-    `retuned_to` is the error at which the last tune missed the target.
+    `retuned_to` is the error at which the last tune missed the target. `drifts` says that the gate has needed a
+    correction with no jump to blame.
     """
 
     rates: Rates = Rates()
     tallies: dict[str, Tally] = {}  # noqa: RUF012 (pydantic copies it)
     gate: GateName | None = None
     free_z: float | None = None
+    drifts: bool = False
     model_gap: float = 0.0
     retuned_to: float = 0.0
     trims: tuple[float, ...] = ()

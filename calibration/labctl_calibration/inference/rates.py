@@ -17,12 +17,15 @@ _MEMORY = 0.99
 
 
 class Rates(Record):
-    """`walks` are how far each of `ageing.DRIFTING` moves in a root hour. Until there are data, they are guesses."""
+    """`walks` are how far each of `ageing.DRIFTING` moves in a root hour. Until there are data, they are guesses.
+
+    `jumps` counts those that took the gate off target in so many `hours`.
+    """
 
     walks: Four = _FIRST_GUESS
     information: Four = (0.5, 0.5, 0.5, 0.5)
     jumps: float = 1.0
-    hours: float = 6.0
+    hours: float = 12.0
 
     def variances(self, hours: float) -> Floats:
         return np.square(self.walks) * hours
@@ -37,5 +40,5 @@ class Rates(Record):
         walks = np.clip(walks, np.divide(_FIRST_GUESS, _RANGE), np.multiply(_FIRST_GUESS, _RANGE))
         return self.replace(walks=tuple(walks), information=tuple(information), hours=self.hours + hours)
 
-    def after_a_jump(self, hours: float) -> Self:
-        return self.replace(jumps=self.jumps + 1, hours=self.hours + hours)
+    def after_a_jump(self, hours: float, harmful: bool) -> Self:
+        return self.replace(jumps=self.jumps + harmful, hours=self.hours + hours)

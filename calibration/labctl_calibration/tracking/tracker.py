@@ -11,6 +11,7 @@ import numpy as np
 from labctl_calibration import calibrate, gate_check, model_free
 from labctl_calibration.inference import grid
 from labctl_calibration.inference.ageing import aged
+from labctl_calibration.inference.likelihood import Floats
 from labctl_calibration.learning import Context, retuned
 from labctl_calibration.state import LabState
 from labctl_calibration.tracking import corrections, probing, sentinels
@@ -27,16 +28,19 @@ _SHORTEST_S, _LONGEST_S = 120.0, 3600.0
 _HEADROOM = 5
 """The drift's mean cost until the next check may be this part of the room below the target. About 1 % then pass it."""
 
-_JUMP_SHARE = 0.017
-"""The share of the time that may pass between a jump and the check that finds it."""
+_JUMP_SHARE = 0.012
+"""The share of the time that may pass between a jump that spoils the gate and the check that finds it."""
 
-_WORTH, _WAVEFORM_WORTH = 0.12, 0.3
-"""The share of the room between the best error and the target that a correction must win."""
+_IGNORANCE, _TOO_IGNORANT = 0.1, 0.3
+"""The share of the room that the belief's width should cost after a check, and the share that calls for more shots."""
+
+_FOLLOWING_WORTH, _WORTH, _WAVEFORM_WORTH = 0.02, 0.12, 0.3
+"""The share of the room that a correction must win: on a chip that is known to drift, on another, and with GRAPE."""
 
 _SIGNIFICANCE = 5
-"""Noise alone promises gains of a few times the belief's ignorance. Unless the target is near, more is asked."""
+"""Noise alone promises gains of a few times the belief's ignorance. Until the chip has drifted, more is asked."""
 
-_JUMP_ODDS, _PLAN_CHECKS, _RETUNE_FACTOR, _FOX_BATCHES = 50, 50, 1.3, 14
+_JUMP_ODDS, _RETUNE_FACTOR, _FOX_BATCHES = 50, 1.3, 14
 
 
 class Verdict(NamedTuple):
@@ -60,7 +64,7 @@ class Tracker:
 
     gate: GateName
     target: float
-    _plans: dict[tuple[float, ...], list[list[Program]]] = field(default_factory=dict)
+    _plan: probing.Plan | None = None
     _notes: list[str] = field(default_factory=list)
     _alarm: str | None = None
 
@@ -95,12 +99,14 @@ class Tracker:
             self._correct(verdicts, context, corrections.trimmed(state, self.gate, -1)), self.gate, 1
         )
 
-    def _programs(self, context: Context, state: LabState) -> list[Program]:
-        """Choosing probes takes longer than all the rest of a check, so a choice serves many."""
+    def _tolerance(self, state: LabState) -> float:
+        return _IGNORANCE * self._room(state, self._outlook(state))
+
+    def _programs(self, context: Context, state: LabState, variances: Floats) -> list[Program]:
         gate = state.gate(self.gate).gate
-        if not self._plans.get(gate.flux_phi0):
-            self._plans = {gate.flux_phi0: [probing.plan(context, state, gate)] * _PLAN_CHECKS}
-        return probing.refreshed(self._plans[gate.flux_phi0].pop(), state)
+        if not (self._plan and self._plan.serves(gate, variances)):
+            self._plan = probing.Plan.made(context, state, gate, variances, self._tolerance(state))
+        return self._plan.used(state)
 
     def _anchored(self, context: Context, state: LabState) -> LabState:
         """From a fresh gate. Of an inexact model only the changes count, on top of what was benchmarked."""
@@ -114,10 +120,11 @@ class Tracker:
 
     def _look(self, may_repair: bool, context: Context, state: LabState) -> LabState:
         context.say("Checking the gate")
-        programs, rates, now_s = self._programs(context, state), state.watch.rates, context.device.now()
+        rates, now_s = state.watch.rates, context.device.now()
+        hours = max(now_s - state.known.time_s, _SHORTEST_S) / 3600
         if not state.known.is_aged or state.watch.gate != self.gate:
             state = self._anchored(context, state)
-        hours = max(now_s - state.known.time_s, _SHORTEST_S) / 3600
+        programs = self._programs(context, state, rates.variances(hours))
         state = state.replace(belief=aged(state.known, rates.variances(hours), context.rng).replace(time_s=now_s))
         played = programs + sentinels.programs(state, context.device.limits.program_ns)
         shots = context.shots(state, played)
@@ -129,16 +136,30 @@ class Tracker:
         with contextlib.suppress(grid.Contradiction):
             if calibrate.odds_of_a_jump(state, batch, context.rng) < _JUMP_ODDS:
                 belief = grid.update(state.known, batch, state.bench, context.rng, searching=False)
-                watch = state.watch.replace(rates=rates.learnt(state.known, belief, hours))
-                return retuned(state.replace(belief=belief, watch=watch))
+                after = self._made_sure(context, retuned(state.replace(belief=belief)))
+                return after.replace(watch=after.watch.replace(rates=rates.learnt(state.known, after.known, hours)))
         self._notes.append(_JUMPED)
-        state = state.replace(watch=state.watch.replace(rates=rates.after_a_jump(hours)))
         context.keep(state.with_stale_gates())  # which stands if the chip is not found again
         for width in (1, 4):
             wide = retuned(state.replace(belief=aged(state.known, (width * probing.JUMP_SIGMAS) ** 2, context.rng)))
             with contextlib.suppress(grid.Contradiction):
-                return probing.found_again(context, wide, state.gate(self.gate).gate)
+                found = probing.found_again(context, wide, state.gate(self.gate).gate, self._tolerance(state), 2)
+                rates = rates.after_a_jump(hours, self._spoilt(found))
+                return found.replace(watch=found.watch.replace(rates=rates))
         raise _Lost
+
+    def _spoilt(self, state: LabState) -> bool:
+        return self._outlook(state).error > self.target
+
+    def _made_sure(self, context: Context, state: LabState) -> LabState:
+        """Spend more shots if the check left too much open, or before the first correction for drift."""
+        now, gate = self._outlook(state), state.gate(self.gate).gate
+        room = self._room(state, now)
+        dephased = now.error - state.watch.model_gap - now.ignorance - now.decoherence - now.free_z
+        in_doubt = not state.watch.drifts and dephased > room / 4
+        if in_doubt or now.ignorance > _TOO_IGNORANT * room:
+            return probing.found_again(context, state, gate, _IGNORANCE * room / (1 + in_doubt), 1)
+        return state
 
     def _outlook(self, state: LabState) -> Outlook:
         found = outlook(state, state.gate(self.gate).gate)
@@ -153,8 +174,10 @@ class Tracker:
         found = now = self._outlook(state)
         action: Action = "none"
         room, name = self._room(state, found), self.gate
-        urgent = found.error > self.target - room / 2 and found.decoherence < self.target
-        worth = max(_WORTH * room, found.ignorance * (not urgent) * _SIGNIFICANCE)
+        if state.watch.drifts or found.error > self.target > found.decoherence:
+            worth = _FOLLOWING_WORTH * room
+        else:
+            worth = max(_WORTH * room, _SIGNIFICANCE * found.ignorance)
         steps: dict[Action, Callable[[], LabState]] = {
             "z phases": lambda: corrections.rephased(state),
             "bias": lambda: corrections.rebiased(state, name, context.device.limits.bias_phi0),
@@ -170,12 +193,13 @@ class Tracker:
         if state.known.exact and (first_miss or now.free_z - least > _WAVEFORM_WORTH * room):
             with contextlib.suppress(grid.Contradiction):
                 gate = corrections.reshaped(context, state, name)
-                state = probing.found_again(context, state, gate, least_batches=1)
+                state = probing.found_again(context, state, gate, _IGNORANCE * room, 1)
                 new = state.replace(gates=state.gates | {name: gate_check.finished(state, gate, "track")})
                 if (other := self._outlook(new)).error < (now := self._outlook(state)).error:
                     state, now, action = new, other, "waveform"
             least = now.free_z
-        state = state.replace(watch=state.watch.replace(free_z=least))
+        drifts = state.watch.drifts or (action != "none" and _JUMPED not in self._notes)
+        state = state.replace(watch=state.watch.replace(free_z=least, drifts=drifts))
         verdicts.append(self._verdict(state, action, found.error, now))
         errors = {
             kind: now.error if kind == name else outlook(state, one.gate).error for kind, one in state.gates.items()
