@@ -75,7 +75,7 @@ class _Compiler:
         for drive, u in zip(self.state.drives, self.owed, strict=True):
             top, bottom = u[:, 0] / np.sqrt(u[0, 0] * u[1, 1] - u[0, 1] * u[1, 0])
             phase = float(np.angle(1j * bottom))
-            angle = 2 * float(np.arctan2(abs(top), abs(bottom)))
+            angle = round(2 * float(np.arctan2(abs(top), abs(bottom))), 12)  # so that equal pulses share a waveform
             self.drives.append(drive.pulse(self.now_ns, angle, phase + float(np.angle(-top))))
             self.drives.append(drive.pulse(self.now_ns + PULSE_NS, np.pi, phase))
         self.now_ns, self.owed = self.now_ns + LAYER_NS, z_rotations(np.zeros(2))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from labctl_models.chip import TAU, Chip
 from labctl_models.hamiltonian import State, idle_spectra, lowering, sector, times
-from labctl_models.kernel import Table, step_maps
+from labctl_models.kernel import Table, propagators
 from labctl_models.line import step_frequencies
 from labctl_models.response import decay_rates
 
@@ -76,14 +76,16 @@ def decay(rates: tuple[Array, Array], duration_ns: Array, excitations: int) -> D
 
 def _relax(rho: Array, by: Decay) -> Array:
     """Exact for independent modes: factors · exp(Σ loss a ρ a†), a series that ends with the excitations."""
-    total, term, top = rho, rho, _EXCITATIONS[len(rho)]
-    for order in range(1, top + 1):
-        ladders = lowering(_basis(top - order), _basis(top - order + 1))
-        sources, weights = ladders.argmax(-1), ladders.max(-1)
-        jumps = zip(by.losses, sources, weights, strict=True)
-        term = sum(loss / order * np.outer(w, w) * term[np.ix_(s, s)] for loss, s, w in jumps)  # type: ignore[assignment]
-        total = total + jnp.pad(term, (0, len(rho) - len(term)))
-    return by.factors * total
+
+    def series(term: Array, order: int) -> Array:
+        if not (top := _EXCITATIONS[len(term)]):
+            return term
+        ladders = lowering(_basis(top - 1), _basis(top))
+        jumps = zip(by.losses, ladders.argmax(-1), ladders.max(-1), strict=True)
+        fallen = functools.reduce(jnp.add, (loss / order * np.outer(w, w) * term[s][:, s] for loss, s, w in jumps))
+        return term + jnp.pad(series(fallen, order + 1), (0, len(term) - len(fallen)))
+
+    return by.factors * series(rho, 1)
 
 
 def rotate(rho: Array, blocks: list[Array]) -> Array:
@@ -98,22 +100,21 @@ def rotate(rho: Array, blocks: list[Array]) -> Array:
 
 
 def stretch_maps(
-    chip: Chip, table: Table, samples: Array, duration_ns: Array, rate_gsps: int, steps: int, memory: int
+    chip: Chip, table: Table, samples: Array, duration_ns: Array, rate_gsps: int, steps: int, memory: int, parts: int
 ) -> list[Array]:
-    """The propagator over the first `duration_ns` of the samples after the first `memory`."""
-    maps = step_maps(table, step_frequencies(chip, samples, rate_gsps, steps, memory))
-    played = np.arange(len(maps[0]))[:, None, None] < duration_ns * rate_gsps * steps
-
-    def product(factors: Array) -> Array:
-        factors = jnp.where(played, factors, np.eye(factors.shape[-1]))
-        return jax.lax.scan(lambda so_far, one: (times(one, so_far), None), factors[0], factors[1:])[0]
-
-    return [product(factors) for factors in maps]
+    """The propagator of each equal part of the samples after the first `memory`. Only `duration_ns` are played."""
+    frequencies = step_frequencies(chip, samples, rate_gsps, steps, memory).reshape(parts, -1)
+    return propagators(table, frequencies, duration_ns * rate_gsps * steps - frequencies.shape[1] * np.arange(parts))
 
 
 def advance(rho: Array, blocks: list[Array], by: Decay) -> Array:
-    """A stretch of flux, in the bare basis."""
+    """A moment of flux, in the bare basis."""
     return _relax(rotate(rho, blocks), by)
+
+
+def stretch(rho: Array, blocks: list[Array], by: Decay) -> Array:
+    """`advance` through the parts of a stretch."""
+    return jax.lax.scan(lambda state, part: (advance(state, *part), None), rho, (blocks, by))[0]
 
 
 def idle(rho: Array, rest: Rest, duration_ns: Array) -> Array:
@@ -149,7 +150,7 @@ def kick(rho: Array, maps: tuple[Array, Array], phases_rad: Array) -> Array:
     """Drive pulses, in the dressed basis. What they lift above the highest sector is dropped."""
     q1, q2, coupler = _numbers(rho).T
     first, second = _phased(maps, phases_rad)
-    both = first[np.ix_(q1, q1)] * second[np.ix_(q2, q2)] * (coupler[:, None] == coupler)
+    both = first[q1][:, q1] * second[q2][:, q2] * (coupler[:, None] == coupler)
     return times(times(both, rho), both.conj().T)
 
 

@@ -23,10 +23,18 @@ from labctl_models.timeline import Idle, Kick, Step, Stretch, Timeline, timeline
 
 
 class Resolution(NamedTuple):
-    """The time step of the Hamiltonian, and how often decoherence is applied while flux is played."""
+    """The time step of the Hamiltonian, and how often decoherence is applied while flux is played.
+
+    The flux is cut into stretches of so many `parts` of `decay_ns`. More parts cost fewer calls, and change nothing.
+    """
 
     steps_per_ns: int = STEPS_PER_NS
-    stretch_ns: int = 4
+    decay_ns: int = 4
+    parts: int = 1
+
+    @property
+    def stretch_ns(self) -> int:
+        return self.parts * self.decay_ns
 
 
 def _over_chips(function: Any, axes: tuple[int | None, ...], static: tuple[int, ...] = ()) -> Any:
@@ -34,18 +42,20 @@ def _over_chips(function: Any, axes: tuple[int | None, ...], static: tuple[int, 
 
 
 def _set_up(
-    chip: Chip, bias_phi0: Array, dt_ns: float, excitations: int, stretch_ns: int
+    chip: Chip, bias_phi0: Array, dt_ns: float, excitations: int, resolution: Resolution
 ) -> tuple[Chip, Table, density.Rest, list[density.Decay]]:
     chip = chip.biased(bias_phi0)
-    decays = [density.decay(decay_rates(chip), jnp.asarray(ns + 1.0), excitations) for ns in range(stretch_ns)]
+    starts_ns = resolution.decay_ns * np.arange(resolution.parts)
+    over = jax.vmap(functools.partial(density.decay, decay_rates(chip), excitations=excitations))
+    decays = [over(jnp.clip(ns + 1.0 - starts_ns, 0, resolution.decay_ns)) for ns in range(resolution.stretch_ns)]
     return chip, build_table(chip, dt_ns, excitations), density.at_rest(chip, excitations), decays
 
 
 _set_up_chips = _over_chips(_set_up, (0, None, None, None, None), static=(2, 3, 4))
-_stretch_maps = _over_chips(density.stretch_maps, (0, 0, None, None, None, None, None), static=(4, 5, 6))
+_stretch_maps = _over_chips(density.stretch_maps, (0, 0, *[None] * 6), static=(4, 5, 6, 7))
 _pulse_map = _over_chips(density.pulse_map, (0, None, None, None))
 _rotate = _over_chips(density.rotate, (0, 0))
-_advance = _over_chips(density.advance, (0, 0, 0))
+_stretch = _over_chips(density.stretch, (0, 0, 0))
 _idle = _over_chips(density.idle, (0, 0, None))
 _kick = _over_chips(density.kick, (0, 0, None))
 _measure = _over_chips(density.measure, (0, 0, 0, None, None))
@@ -62,10 +72,11 @@ class _Player:
     def __init__(
         self, chips: Chip, bench: Bench, bias_phi0: float, rate_gsps: int, resolution: Resolution, excitations: int
     ) -> None:
-        self.bench, self.rate, self.steps = bench, rate_gsps, steps_per_sample(rate_gsps, resolution.steps_per_ns)
+        self.bench, steps = bench, steps_per_sample(rate_gsps, resolution.steps_per_ns)
         self.chips, self.table, self.rest, self.decays = _set_up_chips(
-            chips, bias_phi0, 1 / (rate_gsps * self.steps), excitations, resolution.stretch_ns
+            chips, bias_phi0, 1 / (rate_gsps * steps), excitations, resolution
         )
+        self.sizes = rate_gsps, steps, chips.ring_ns * rate_gsps, resolution.parts
         count = len(chips.q1_ghz)
         self.start = _State(np.tile(density.thermal(bench.thermal_population, excitations), (count, 1, 1)), False)
         self.no_pulse = np.tile(np.eye(3, dtype=complex), (count, 1, 1))
@@ -99,11 +110,10 @@ class _Player:
         if isinstance(step, Kick):
             return _State(_kick(rho, *self._pulses(step)), False)
         if (maps := self.maps.get(step)) is None:
-            samples, memory = np.frombuffer(step.samples), self.chips.ring_ns * self.rate
-            maps = _stretch_maps(self.chips, self.table, samples, step.duration_ns, self.rate, self.steps, memory)
+            maps = _stretch_maps(self.chips, self.table, np.frombuffer(step.samples), step.duration_ns, *self.sizes)
             if self.uses[step] > 1:
                 self.maps[step] = maps
-        return _State(_advance(rho, maps, self.decays[step.duration_ns - 1]), True)
+        return _State(_stretch(rho, maps, self.decays[step.duration_ns - 1]), True)
 
     def _pulses(self, kick: Kick) -> tuple[tuple[Any, ...], NDArray[np.float64]]:
         phases = [p.phase_rad - TAU * p.frequency_ghz * (p.start_ns + p.end_ns) / 2 if p else 0.0 for p in kick.pulses]

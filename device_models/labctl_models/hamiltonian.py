@@ -23,6 +23,7 @@ COMPUTATIONAL: dict[int, list[State]] = {1: [(0, 1, 0), (1, 0, 0)], 2: [(1, 1, 0
 _JACOBI_SWEEPS = 5
 
 
+@jax.jit
 def times(a: Array, b: Array) -> Array:
     """The matrix product, written out: for matrices this small XLA's fused loop beats its `dot`."""
     return functools.reduce(jnp.add, (a[..., :, k, None] * b[..., None, k, :] for k in range(b.shape[-2])))

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,15 +17,20 @@ from jax.typing import ArrayLike
 from labctl_models.chip import MODES, Chip
 from labctl_models.fidelity import TARGETS, GateName, free_z_error
 from labctl_models.hamiltonian import computational, idle_spectra, lowering, sector, times
-from labctl_models.kernel import Table, build_table, evolve, step_maps
+from labctl_models.kernel import Table, build_table, evolve
 from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
 
 T = TypeVar("T")
+CORES = min(8, os.cpu_count() or 1)
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
 
 
 def each(function: Callable[[Any], T], batch: Any) -> T:
     """Map over a batch of chips: in turn on a CPU, where one chip's steps fit the cache, and at once on a GPU."""
-    mapped: T = jax.lax.map(function, batch) if jax.default_backend() == "cpu" else jax.vmap(function)(batch)
+    mapped: T = jax.lax.map(function, batch) if _on_cpu() else jax.vmap(function)(batch)
     return mapped
 
 
@@ -93,8 +99,7 @@ def respond(
     chip = prepared.chip
     rate_gsps = rate_gsps or chip.sample_rate_gsps
     steps = steps_per_sample(rate_gsps, steps_per_ns)
-    maps = step_maps(prepared.table, step_frequencies(chip, samples_phi0, rate_gsps, steps, skip))
-    paths = [evolve(one, start) for one, start in zip(maps, prepared.vectors, strict=True)]
+    paths = evolve(prepared.table, step_frequencies(chip, samples_phi0, rate_gsps, steps, skip), prepared.vectors)
     extra_ns = (len(samples_phi0) - skip - window) / rate_gsps
     parts, escaped = [], []
     for energies, vectors, path in zip(prepared.energies, prepared.vectors, paths, strict=True):
@@ -129,6 +134,34 @@ def gate_error(chip: Chip, flux_phi0: ArrayLike, gate: GateName = "sqrt_iswap") 
     return jnp.asarray(_gate_error(prepared, jnp.asarray(flux_phi0, float), TARGETS[gate]))
 
 
-@jax.jit
-def _gate_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Array:
+def _free_z_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Array:
     return free_z_error(respond_alone(prepared, flux_phi0).matrix, target)
+
+
+def _in_turn(function: Callable[..., T]) -> Callable[..., T]:
+    """The function, which `vmap` now maps as `each` does, with a share of the batch for each core."""
+    wrapped = jax.custom_batching.custom_vmap(function)
+
+    @wrapped.def_vmap
+    def mapped(size: int, batched: list[Any], *arguments: Any) -> tuple[T, Any]:
+        def one(index: Array) -> T:
+            return wrapped(*jax.tree.map(lambda on, leaf: leaf[index] if on else leaf, batched, list(arguments)))
+
+        shares = np.array_split(np.arange(size), max(1, min(size // 4, CORES if _on_cpu() else 1)))
+        found = jax.tree.map(lambda *parts: jnp.concatenate(parts), *(each(one, share) for share in shares))
+        return found, jax.tree.map(lambda _: True, found)
+
+    return wrapped
+
+
+@jax.custom_vjp
+def _whole_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Array:
+    return _in_turn(_free_z_error)(prepared, flux_phi0, target)
+
+
+# The gradient is found with the value, so that a batch never holds all its waveforms' states at once.
+_whole_error.defvjp(
+    _in_turn(jax.value_and_grad(_free_z_error, (0, 1))),
+    lambda slopes, pull: (*jax.tree.map(lambda slope: pull * slope, slopes), None),
+)
+_gate_error = jax.jit(_whole_error)

@@ -16,7 +16,7 @@ from labctl_models import density
 from labctl_models.chip import TAU
 from labctl_models.fidelity import best_z, infidelity, with_z
 from labctl_models.hamiltonian import lowering, sector, times
-from labctl_models.kernel import step_maps
+from labctl_models.kernel import propagators
 from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
 from labctl_models.response import Prepared, decay_rates
 
@@ -44,8 +44,8 @@ def _evolution(prepared: Prepared, flux_phi0: Array, target: Array) -> _Evolutio
     def product(factors: Array) -> Array:
         return jax.lax.scan(lambda so_far, factor: (times(factor, so_far), None), factors[0], factors[1:])[0]
 
-    by_ns = (maps.reshape(-1, rate * steps, *maps.shape[1:]) for maps in step_maps(prepared.table, frequencies))
-    maps = jax.vmap(functools.partial(block_diag, one))(*map(jax.vmap(product), by_ns))
+    by_ns = propagators(prepared.table, frequencies.reshape(-1, rate * steps))
+    maps = jax.vmap(functools.partial(block_diag, one))(*by_ns)
     start = block_diag(one, *prepared.vectors)
     end = jnp.exp(1j * chip.ring_ns * jnp.concatenate([jnp.zeros(1), *prepared.energies]))[:, None] * start.T
     if chip.ring_ns:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from labctl_models.bench import OUTCOMES, Bench
 from labctl_models.chip import TAU
 from labctl_models.hamiltonian import sector, times
-from labctl_models.kernel import evolve, step_maps
+from labctl_models.kernel import evolve
 from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
 from labctl_policies.population import Setup
 
@@ -53,8 +53,8 @@ def play_on(setup: Setup, states: list[Array], samples: Array, skip: int, length
     chip = setup.prepared.chip
     rate = chip.sample_rate_gsps
     steps = steps_per_sample(rate, STEPS_PER_NS)
-    maps = step_maps(setup.prepared.table, step_frequencies(chip, samples, rate, steps, skip))
-    paths = [jnp.concatenate([start[None], evolve(one, start)]) for one, start in zip(maps, states, strict=True)]
+    later = evolve(setup.prepared.table, step_frequencies(chip, samples, rate, steps, skip), states)
+    paths = [jnp.concatenate([start[None], path]) for start, path in zip(states, later, strict=True)]
     extra_ns = (len(samples) - skip - length) / rate
     parts = (
         jnp.exp(1j * spectrum.energies * extra_ns)[:, None] * times(spectrum.vectors.T, path[-1])

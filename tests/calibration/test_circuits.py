@@ -36,7 +36,7 @@ def test_twenty_gates_with_odd_waits_do_what_the_circuit_says(design_gate, names
         operations += [*layer, Wait(int(rng.choice([0, 1, 3, 7]))), names[k % len(names)]]
     operations.append(Local(random_unitary(rng), random_unitary(rng)))
     program = compile_circuit(STATE, gates, operations, 1)
-    found = np.asarray(level_chances(STILL, [program], Bench(thermal_population=0), Resolution(8, 1))[0])[0]
+    found = np.asarray(level_chances(STILL, [program], Bench(thermal_population=0), Resolution(8, 1, 8))[0])[0]
     assert found[[0, 1, 3, 4]] == pytest.approx(np.abs(ideal(operations)[:, 0]) ** 2, abs=0.06)
 
 

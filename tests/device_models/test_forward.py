@@ -18,7 +18,7 @@ FIRST, SECOND = LabState.from_design(Drift(design=JACKAL, preset="none")).drives
 
 def chances(chip, end_ns, drives=(), flux=(), bench=COLD):
     program = Program(drives=tuple(drives), flux=tuple(flux), readout=ReadoutPulse(start_ns=end_ns))
-    return np.asarray(level_chances(repeated(chip), [program], bench, Resolution(8, 1))[0])[0].reshape(3, 3)
+    return np.asarray(level_chances(repeated(chip), [program], bench, Resolution(8, 1, 8))[0])[0].reshape(3, 3)
 
 
 def test_a_pi_pulse_flips_its_own_qubit_and_needs_its_drag():

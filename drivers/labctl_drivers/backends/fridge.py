@@ -17,7 +17,7 @@ from labctl_models.predistortion import Filter
 from labctl_models.program import DrivePulse, Program, SampledPulse
 from labctl_models.records import Record
 
-_RESOLUTION = Resolution(steps_per_ns=8, stretch_ns=1)
+_RESOLUTION = Resolution(steps_per_ns=8, decay_ns=1, parts=8)
 """Finer than the routines' own model, so that they get no help from sharing its errors."""
 
 STRONG_FLUX_PHI0 = 0.02
