@@ -1,6 +1,7 @@
 """calibrate: the two qubit frequencies and the coupler's, and the bias that puts the coupler back at idle."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -14,7 +15,7 @@ from labctl_calibration.inference.ageing import aged, moments
 from labctl_calibration.inference.choice import Probe, choose, ensemble
 from labctl_calibration.inference.likelihood import LANES, Floats, Likelihood
 from labctl_calibration.inference.peaks import climb
-from labctl_calibration.learning import Context, Study, fit, learn, play, retuned
+from labctl_calibration.learning import Context, Routine, Study, fit, learn, play, retuned
 from labctl_calibration.state import LabState
 from labctl_data.errors import JobFailed
 from labctl_models.belief import Anchor, Batch
@@ -122,12 +123,22 @@ def _confirming(context: Context, state: LabState) -> Batch:
     return batch
 
 
-def on_calibrated_chip(context: Context, state: LabState, routine: Callable[[LabState], T]) -> T:
-    """Run a routine on a confirmed or new calibration, and start again from the prior if the shots contradict it."""
-    if state.belief is not None and state.belief.exact:
+def until_explained(state: LabState, job: Callable[[Routine], T], allow_inexact: bool = False) -> T:
+    """Run a job with each way to calibrate in turn, until its shots no longer contradict the belief.
+
+    The ways are to confirm the last calibration, to start from the prior, and last to allow for an inexact model.
+    """
+    ways: list[Routine] = [from_prior, from_prior]  # the chip may jump during the first try
+    if state.belief and state.belief.exact:
+        ways = [confirmed, from_prior]
+    elif state.belief and allow_inexact:
+        ways = [confirmed]
+    for way in [*ways, functools.partial(from_prior, exact=not allow_inexact)]:
         with contextlib.suppress(grid.Contradiction):
-            return routine(confirmed(context, state))
-    for _ in range(2):  # the chip may jump during the first try
-        with contextlib.suppress(grid.Contradiction):
-            return routine(from_prior(context, state))
+            return job(way)
     raise Unexplained(state)
+
+
+def on_calibrated_chip(context: Context, state: LabState, routine: Callable[[LabState], T]) -> T:
+    """Run a routine on a confirmed or new calibration."""
+    return until_explained(state, lambda calibrated: routine(calibrated(context, state)))

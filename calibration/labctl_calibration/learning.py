@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -51,6 +52,11 @@ class Context:
     def count(self, state: LabState, programs: Sequence[Program]) -> Floats:
         """Play a batch, and count each program's outcomes."""
         return np.array([state.bench.counts(shots) for shots in self.shots(state, programs)], float)
+
+
+Routine: TypeAlias = Callable[[Context, LabState], LabState]
+Step: TypeAlias = Callable[[str, Routine, LabState], LabState]
+"""Runs a routine under a name: charges its shots to that name, and stores the state that it returns."""
 
 
 def play(context: Context, state: LabState, programs: Sequence[Program]) -> Batch:

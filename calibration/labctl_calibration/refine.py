@@ -46,7 +46,7 @@ def refine(
         context.say("Correcting the gate")
         grape, samples = optimiser(gate.predistortion)
         to_beat = (1 - _WORTHWHILE) * grape.checked(pulse.flux_phi0, samples).error
-        grape.filter = gate_check.line_filter(state)
+        grape = grape.through(gate_check.line_filter(state))
         if (pulse := grape.polish(pulse.flux_phi0, samples, 60)).error > to_beat:
             break
     return gate_check.keep_better(state, gate_check.finished(state, gate, "grape"))

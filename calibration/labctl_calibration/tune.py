@@ -12,7 +12,7 @@ from labctl_calibration import calibrate, gate_check
 from labctl_calibration.deploy import deploy
 from labctl_calibration.identify import identify
 from labctl_calibration.inference.grid import Contradiction
-from labctl_calibration.learning import Context
+from labctl_calibration.learning import Context, Routine, Step
 from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState, StoredGate
 from labctl_calibration.verify import verify
@@ -20,10 +20,6 @@ from labctl_data.errors import BudgetExceeded
 from labctl_models.fidelity import GateName
 from labctl_policies.descent import Vector
 from labctl_policies.trained import TrainedPolicy
-
-Routine: TypeAlias = Callable[[Context, LabState], LabState]
-Step: TypeAlias = Callable[[str, Routine, LabState], LabState]
-"""Runs a routine under a name: charges its shots to that name, and stores the state that it returns."""
 
 _SLACKS = (3.0, 1.0, 0.5)
 """For each round, how loosely the chip is identified before the gate is refined."""
@@ -48,37 +44,31 @@ class Tuning:
     hold_hours: float = 1.0
 
     def run(self, state: LabState) -> LabState:
-        """Start again from the prior if the shots contradict the belief, and then allow for an inexact model."""
-        attempts: list[Routine] = [calibrate.from_prior, calibrate.from_prior, self._calibrate_loosely]
-        if state.belief is not None:
-            attempts = [calibrate.confirmed, *attempts[1 if state.belief.exact else 2 :]]
-
         present = state.gates.get(self.gate)
 
         def step(name: str, routine: Routine) -> None:
             nonlocal state
             state = self.step(name, routine, state)
 
-        for attempt in attempts:
-            with contextlib.suppress(Contradiction):
-                try:
-                    step("calibrate", attempt)
-                except BudgetExceeded:
-                    if attempt is calibrate.confirmed and present and not present.stale:
-                        return state.with_gate(present)
-                    raise
-                step("deploy", self._thrifty(self._deploy))
-                for done in range(len(_SLACKS)):
-                    if self._on_target(state) or (done and self._settled(state)):
-                        break
-                    step("identify", self._thrifty(functools.partial(self._identify, _SLACKS[done])))
-                    step("refine", self._thrifty(self._refine))
-                if not state.known.exact:
-                    step(
-                        "verify", functools.partial(self._measure, present if attempt is calibrate.confirmed else None)
-                    )
-                return state
-        raise calibrate.Unexplained(state)
+        def after(calibration: Routine) -> LabState:
+            standing = present if calibration is calibrate.confirmed else None
+            try:
+                step("calibrate", calibration)
+            except BudgetExceeded:
+                if standing and not standing.stale:
+                    return state.with_gate(standing)
+                raise
+            step("deploy", self._thrifty(self._deploy))
+            for done in range(len(_SLACKS)):
+                if self._on_target(state) or (done and self._settled(state)):
+                    break
+                step("identify", self._thrifty(functools.partial(self._identify, _SLACKS[done])))
+                step("refine", self._thrifty(self._refine))
+            if not state.known.exact:
+                step("verify", functools.partial(self._measure, standing))
+            return state
+
+        return calibrate.until_explained(state, after, allow_inexact=True)
 
     @staticmethod
     def _thrifty(routine: Routine) -> Routine:
@@ -87,10 +77,6 @@ class Tuning:
             return routine(context, state)
 
         return run
-
-    @staticmethod
-    def _calibrate_loosely(context: Context, state: LabState) -> LabState:
-        return calibrate.from_prior(context, state, exact=False)
 
     def _deploy(self, context: Context, state: LabState) -> LabState:
         present = state.gates.get(self.gate)

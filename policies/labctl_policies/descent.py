@@ -1,6 +1,5 @@
 """Quasi-Newton descent on a compiled value and gradient."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -8,13 +7,15 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl_models.response import CORES
+
 Vector = NDArray[np.float64]
 T = TypeVar("T")
 
 
 def on_all_cores(function: Callable[[Any], T], starts: Iterable[Any]) -> Iterator[T]:
     """`map` in threads, which run side by side because compiled code releases the GIL."""
-    pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    pool = ThreadPoolExecutor(CORES)
     try:
         yield from pool.map(function, starts)
     finally:

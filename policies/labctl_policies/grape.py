@@ -3,10 +3,11 @@
 The variables are the AWG's samples after the predistortion filter, so its limit is a plain box.
 """
 
+import copy
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -88,6 +89,12 @@ class Grape:
         self.quiet = QUIET_NS * self.rate
         self._centre = drifting_pairs(repeated(chip), hold_hours, rng)
         self._still = drifting_pairs(repeated(chip), 0.0, np.random.default_rng(0))
+
+    def through(self, predistortion: Filter) -> Self:
+        """The same optimiser, on the same drifted chips, with another filter."""
+        other = copy.copy(self)
+        other.filter = predistortion
+        return other
 
     def sample(self, belief: Belief, bias_phi0: float) -> Samples:
         chips = (belief.prior.chips(belief.sample(_GROUP, self.rng)).biased(bias_phi0) for _ in range(8))

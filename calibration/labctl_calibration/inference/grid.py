@@ -97,9 +97,10 @@ def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator,
     Without `searching`, the batch is known to narrow the belief only a little, and no peak is sought in its tails.
     """
     likelihood = Likelihood(belief.prior, bench, (*belief.evidence, batch), belief.exact, belief.anchor)
-    scores = np.log(belief.weights + 1e-300) + replace(likelihood, batches=[batch], anchor=None).log(belief.points)
-    size = belief.points.shape[1]
-    promising = belief.points[np.argsort(-scores)[: 2 * LANES // (size + 1) - 1]]
+    size, count = belief.points.shape[1], None if searching else LANES
+    points, weights = belief.points[:count], belief.weights[:count]
+    scores = np.log(weights + 1e-300) + replace(likelihood, batches=[batch], anchor=None).log(points)
+    promising = points[np.argsort(-scores)[: (1 + searching) * LANES // (size + 1) - 1]]
     # Early batches narrow the belief so fast that a peak can hide in its tails, where the grid is thin.
     anywhere = belief.widened(belief.sample(_WILD_STARTS, rng), 2.5)[
         : _WILD_STARTS * (searching and len(belief.evidence) < _EARLY_BATCHES)

@@ -25,7 +25,7 @@ Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "fox", "tune
 
 _JUMPED = "the chip had jumped"
 _SHORTEST_S, _LONGEST_S = 120.0, 3600.0
-_HEADROOM = 5
+_HEADROOM = 4.5
 """The drift's mean cost until the next check may be this part of the room below the target. About 1 % then pass it."""
 
 _JUMP_SHARE = 0.012
@@ -34,7 +34,7 @@ _JUMP_SHARE = 0.012
 _IGNORANCE, _TOO_IGNORANT = 0.1, 0.3
 """The share of the room that the belief's width should cost after a check, and the share that calls for more shots."""
 
-_FOLLOWING_WORTH, _WORTH, _WAVEFORM_WORTH = 0.02, 0.12, 0.3
+_FOLLOWING_WORTH, _WORTH, _WAVEFORM_WORTH = 0.02, 0.12, 0.15
 """The share of the room that a correction must win: on a chip that is known to drift, on another, and with GRAPE."""
 
 _SIGNIFICANCE = 5
