@@ -80,7 +80,7 @@ def from_prior(context: Context, state: LabState, exact: bool = True) -> LabStat
     return rebiased(learn(context, state, study, lambda state: rebiased(state, 5)), 0)
 
 
-def odds_of_a_jump(state: LabState, batch: Batch, rng: np.random.Generator) -> float:
+def _odds_of_a_jump(state: LabState, batch: Batch, rng: np.random.Generator) -> float:
     """How much likelier the batch is if a qubit or the flux has moved, by a tenth to thirty hours' worth of drift."""
     belief, sizes = state.known, np.outer([1, -1], np.geomspace(0.3, 6, 16)).ravel()
     steps = np.zeros((3, len(belief.prior.names)))
@@ -118,7 +118,7 @@ def _confirming(context: Context, state: LabState) -> Batch:
         *choose(state.known, state.bench, points, 3 * coupler / coupler.std(), plateaus, _CONFIRM_PLATEAU_SHOTS),
     ]
     batch = play(context, state, programs)
-    if odds_of_a_jump(state, batch, context.rng) > _JUMP_ODDS:
+    if _odds_of_a_jump(state, batch, context.rng) > _JUMP_ODDS:
         raise grid.Contradiction
     return batch
 

@@ -3,15 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 
 from labctl_calibration import calibrate, gate_check
 from labctl_calibration.deploy import deploy
 from labctl_calibration.identify import identify
-from labctl_calibration.inference.grid import Contradiction
 from labctl_calibration.learning import Context, Routine, Step
 from labctl_calibration.refine import refine
 from labctl_calibration.state import LabState, StoredGate

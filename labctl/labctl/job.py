@@ -11,9 +11,8 @@ from labctl.dry_run import Unplugged
 from labctl.folder import DATABASE, changes
 from labctl.progress import Progress
 from labctl_calibration.calibrate import on_calibrated_chip
-from labctl_calibration.learning import Context
+from labctl_calibration.learning import Context, Routine
 from labctl_calibration.state import LabState
-from labctl_calibration.tune import Routine
 from labctl_data.history import History
 from labctl_data.ledger import Ledger
 from labctl_drivers.device import Device

@@ -9,9 +9,8 @@ from typing import Literal, NamedTuple
 from labctl_calibration.bringup import EXPERIMENTS
 from labctl_calibration.bringup.experiment import Experiment, Plan, Values
 from labctl_calibration.fits.result import Fit, Refused
-from labctl_calibration.learning import Context
+from labctl_calibration.learning import Context, Step
 from labctl_calibration.state import LabState
-from labctl_calibration.tune import Step
 from labctl_data.errors import JobFailed
 
 _CHECK_SHARE, _RETRY_SHARE = 0.4, 3

@@ -11,13 +11,14 @@ from labctl_calibration.inference.choice import Probe, choose, ensemble
 from labctl_calibration.inference.likelihood import Floats
 from labctl_calibration.learning import Context, Study, learn, retuned
 from labctl_calibration.state import LabState
+from labctl_calibration.tracking import guards
 from labctl_models.gate import Gate
 from labctl_models.program import Program
 
 JUMP_SIGMAS = np.array([2.5e-4, 2.5e-4, 1.2e-3, 3e-3])
 """How far each of `ageing.DRIFTING` is first sought after a jump."""
 
-_MOST_SHOTS, _GUARD_SHOTS, _FINDING_SHOTS = 72, 24, (96, 96, 144, 240, 240)
+_MOST_SHOTS, _FINDING_SHOTS = 72, (96, 96, 144, 240, 240)
 _LONGEST_TRAIN_NS = 1600
 _USES, _NARROWER, _WIDER = 50, 5, 2
 """Choosing probes takes longer than all the rest of a check, so a plan serves while the drift is about the same."""
@@ -30,38 +31,39 @@ def _candidates(context: Context, state: LabState, gate: Gate) -> list[Probe]:
 
 @dataclass
 class Plan:
-    """The probes that tell enough about a gate after some drift, and a few that no jump can fool."""
+    """The probes that tell enough about a gate after some drift, and their guards."""
 
     flux_phi0: tuple[float, ...]
     variances: Floats
     programs: list[Program]
+    guards: list[Program]
     uses: int = 0
 
     @classmethod
     def made(cls, context: Context, state: LabState, gate: Gate, variances: Floats, tolerance: float) -> Self:
         """`tolerance` is the gate error that what stays unknown may cost."""
-        programs = []
-        for moved, shots in ((variances, _MOST_SHOTS), (JUMP_SIGMAS**2, _GUARD_SHOTS)):
-            later = retuned(state.replace(belief=aged(state.known, moved, context.rng)))
-            points = ensemble(later.known, context.rng)
-            goals = gate_check.gate_goals(gate, later.known.prior.chips(points), tolerance)
-            programs += choose(later.known, state.bench, points, goals, _candidates(context, later, gate), shots)
-        return cls(gate.flux_phi0, variances, programs)
+        later = retuned(state.replace(belief=aged(state.known, variances, context.rng)))
+        points = ensemble(later.known, context.rng)
+        goals = gate_check.gate_goals(gate, later.known.prior.chips(points), tolerance)
+        programs = choose(later.known, state.bench, points, goals, _candidates(context, later, gate), _MOST_SHOTS)
+        return cls(gate.flux_phi0, variances, programs, guards.chosen(later, gate, context.rng))
 
     def serves(self, gate: Gate, variances: Floats) -> bool:
         alike = np.all((self.variances / _NARROWER < variances) & (variances < _WIDER * self.variances))
         return bool(alike) and self.uses < _USES and gate.flux_phi0 == self.flux_phi0
 
-    def used(self, state: LabState) -> list[Program]:
-        """The probes at the present bias and drive frequencies."""
+    def used(self, state: LabState) -> tuple[list[Program], list[Program]]:
+        """The probes and the guards, at the present bias and drive frequencies.
+
+        The first use has twice the guards: it may be a single check, with none after it to find what it missed.
+        """
+
+        def now(one: Program, factor: int = 1) -> Program:
+            drives = tuple(p.replace(frequency_ghz=state.drives[p.qubit - 1].frequency_ghz) for p in one.drives)
+            return one.replace(drives=drives, bias_phi0=state.bias_phi0, shots=factor * one.shots)
+
         self.uses += 1
-        return [
-            one.replace(
-                drives=tuple(p.replace(frequency_ghz=state.drives[p.qubit - 1].frequency_ghz) for p in one.drives),
-                bias_phi0=state.bias_phi0,
-            )
-            for one in self.programs
-        ]
+        return list(map(now, self.programs)), [now(one, 1 + (self.uses == 1)) for one in self.guards]
 
 
 def found_again(context: Context, state: LabState, gate: Gate, tolerance: float, least_batches: int) -> LabState:

@@ -8,15 +8,14 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from labctl_calibration import calibrate, gate_check, model_free
+from labctl_calibration import gate_check, model_free
 from labctl_calibration.inference import grid
 from labctl_calibration.inference.ageing import aged
 from labctl_calibration.inference.likelihood import Floats
-from labctl_calibration.learning import Context, retuned
+from labctl_calibration.learning import Context, Step, retuned
 from labctl_calibration.state import LabState
-from labctl_calibration.tracking import corrections, probing, sentinels
+from labctl_calibration.tracking import corrections, guards, probing, sentinels
 from labctl_calibration.tracking.corrections import Outlook, outlook
-from labctl_calibration.tune import Step
 from labctl_models.belief import Batch
 from labctl_models.fidelity import GateName
 from labctl_models.program import Program
@@ -25,7 +24,7 @@ Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "fox", "tune
 
 _JUMPED = "the chip had jumped"
 _SHORTEST_S, _LONGEST_S = 120.0, 3600.0
-_HEADROOM = 4.5
+_HEADROOM = 4
 """The drift's mean cost until the next check may be this part of the room below the target. About 1 % then pass it."""
 
 _JUMP_SHARE = 0.012
@@ -40,7 +39,7 @@ _FOLLOWING_WORTH, _WORTH, _WAVEFORM_WORTH = 0.02, 0.12, 0.15
 _SIGNIFICANCE = 5
 """Noise alone promises gains of a few times the belief's ignorance. Until the chip has drifted, more is asked."""
 
-_JUMP_ODDS, _RETUNE_FACTOR, _FOX_BATCHES = 50, 1.3, 14
+_RETUNE_FACTOR, _FOX_BATCHES = 1.3, 14
 
 
 class Verdict(NamedTuple):
@@ -102,7 +101,7 @@ class Tracker:
     def _tolerance(self, state: LabState) -> float:
         return _IGNORANCE * self._room(state, self._outlook(state))
 
-    def _programs(self, context: Context, state: LabState, variances: Floats) -> list[Program]:
+    def _programs(self, context: Context, state: LabState, variances: Floats) -> tuple[list[Program], list[Program]]:
         gate = state.gate(self.gate).gate
         if not (self._plan and self._plan.serves(gate, variances)):
             self._plan = probing.Plan.made(context, state, gate, variances, self._tolerance(state))
@@ -124,17 +123,18 @@ class Tracker:
         hours = max(now_s - state.known.time_s, _SHORTEST_S) / 3600
         if not state.known.is_aged or state.watch.gate != self.gate:
             state = self._anchored(context, state)
-        programs = self._programs(context, state, rates.variances(hours))
+        probes, guarding = self._programs(context, state, rates.variances(hours))
         state = state.replace(belief=aged(state.known, rates.variances(hours), context.rng).replace(time_s=now_s))
-        played = programs + sentinels.programs(state, context.device.limits.program_ns)
+        played = (programs := guarding + probes) + sentinels.programs(state, context.device.limits.program_ns)
         shots = context.shots(state, played)
         state = state.replace(watch=state.watch.replace(tallies=sentinels.tallied(state, played, shots)))
         self._alarm = sentinels.alarm(state) if may_repair else None
         if self._alarm:
             return state
-        batch = Batch(programs=tuple(programs), counts=[state.bench.counts(one) for one in shots[: len(programs)]])
+        counts = [state.bench.counts(one) for one in shots]
+        guarded, batch = (Batch(programs=tuple(part), counts=counts[: len(part)]) for part in (guarding, programs))
         with contextlib.suppress(grid.Contradiction):
-            if calibrate.odds_of_a_jump(state, batch, context.rng) < _JUMP_ODDS:
+            if not guards.saw_a_jump(context, state, guarded):
                 belief = grid.update(state.known, batch, state.bench, context.rng, searching=False)
                 after = self._made_sure(context, retuned(state.replace(belief=belief)))
                 return after.replace(watch=after.watch.replace(rates=rates.learnt(state.known, after.known, hours)))

@@ -5,8 +5,8 @@ from labctl.policies.stored import policy_for
 from labctl.policies.tasks import task_for
 from labctl.progress import Progress
 from labctl_calibration.deploy import deploy, play
+from labctl_calibration.learning import Routine
 from labctl_calibration.state import LabState
-from labctl_calibration.tune import Routine
 from labctl_data.errors import BadInput
 from labctl_models.drift import Drift
 from labctl_models.fidelity import GateName
