@@ -133,7 +133,8 @@ def until_explained(state: LabState, job: Callable[[Routine], T], allow_inexact:
         ways = [confirmed, from_prior]
     elif state.belief and allow_inexact:
         ways = [confirmed]
-    for way in [*ways, functools.partial(from_prior, exact=not allow_inexact)]:
+    ways.append(functools.partial(from_prior, exact=not allow_inexact))
+    for way in ways:
         with contextlib.suppress(grid.Contradiction):
             return job(way)
     raise Unexplained(state)

@@ -9,7 +9,7 @@ from labctl_models.response import gate_error
 
 jax.config.update("jax_enable_x64", True)
 
-# XLA compiles a CPU loop as one kernel only if its body is tiny. The kernel's are a little larger, and gain as much.
+# XLA makes a CPU loop one kernel only if its body is tiny. Our loops are a little larger, and a third faster so.
 if "xla_backend_extra_options" not in (_flags := os.environ.get("XLA_FLAGS", "")):
     os.environ["XLA_FLAGS"] = f"--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=16384 {_flags}"
 

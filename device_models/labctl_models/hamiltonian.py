@@ -6,6 +6,7 @@ the flux line carries. They are folded into each sector, so a gate needs only bl
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -23,10 +24,12 @@ COMPUTATIONAL: dict[int, list[State]] = {1: [(0, 1, 0), (1, 0, 0)], 2: [(1, 1, 0
 _JACOBI_SWEEPS = 5
 
 
-@jax.jit
-def times(a: Array, b: Array) -> Array:
+def _times(a: Array, b: Array) -> Array:
     """The matrix product, written out: for matrices this small XLA's fused loop beats its `dot`."""
     return functools.reduce(jnp.add, (a[..., :, k, None] * b[..., None, k, :] for k in range(b.shape[-2])))
+
+
+times: Callable[[Array, Array], Array] = jax.jit(_times)  # so that it is traced once for each shape
 
 
 def _states(levels: int, excitations: int) -> list[State]:

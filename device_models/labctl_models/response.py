@@ -144,7 +144,7 @@ def _in_turn(function: Callable[..., T]) -> Callable[..., T]:
 
     @wrapped.def_vmap
     def mapped(size: int, batched: list[Any], *arguments: Any) -> tuple[T, Any]:
-        def one(index: Array) -> T:
+        def one(index: Array) -> Any:
             return wrapped(*jax.tree.map(lambda on, leaf: leaf[index] if on else leaf, batched, list(arguments)))
 
         shares = np.array_split(np.arange(size), max(1, min(size // 4, CORES if _on_cpu() else 1)))

@@ -1,9 +1,8 @@
 """The errors of a finished gate on known chips."""
 
 import functools
-import operator
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -26,11 +25,11 @@ _BLOCK = 32
 """Batches of any length are cut into blocks of this many chips, so that one compilation serves them all."""
 
 
-def _in_blocks(function: Callable[[Chip], T], chips: Chip) -> T:
-    count = len(chips.q1_ghz)
+def _in_blocks(function: Callable[[Any], T], chips: Chip | Response) -> T:
+    count = len(jax.tree.leaves(chips)[0])
     size = 1 if count == 1 else _BLOCK
     picks = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    parts = [function(jax.tree.map(operator.itemgetter(rows), chips)) for rows in picks]
+    parts = [function(jax.tree.map(lambda leaf, rows=rows: np.asarray(leaf)[rows], chips)) for rows in picks]
     joined: T = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
     return joined
 
@@ -106,7 +105,7 @@ def _errors(response: Response, target: Array, z_rad: Array) -> tuple[Array, ...
 
 def errors(gate: Gate, found: Response) -> Errors:
     z_rad = np.array([gate.z_before_rad, gate.z_after_rad])
-    return Errors(*map(np.asarray, _errors(found, TARGETS[gate.gate] + 0j, z_rad)))
+    return Errors(*_in_blocks(lambda block: _errors(block, TARGETS[gate.gate] + 0j, z_rad), found))
 
 
 class Solution(NamedTuple):

@@ -1,6 +1,8 @@
 """The exact likelihood of counted shots, for many chips at once."""
 
 import functools
+import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ from labctl_models.bench import OUTCOMES, Bench
 from labctl_models.drift import Drift
 from labctl_models.forward import level_chances
 from labctl_models.program import Program
+from labctl_models.response import CORES
 from labctl_policies.descent import on_all_cores
 
 Floats = NDArray[np.float64]
@@ -32,14 +35,29 @@ Such a model is thus fitted to that one gate, and the other shots only keep it n
 """
 
 _MISFIT_SIGMAS = 5.0
+_WORTH_SHARING_NS = 400
+
+
+def _shares(programs: Sequence[Program], blocks: int) -> list[slice]:
+    """Runs of programs with about equal work, if the blocks of chips alone would leave a core idle for long."""
+    work_ns = np.cumsum([sum(stop - start for start, stop in program.flux_spans_ns()) for program in programs])
+    count = CORES // math.gcd(blocks, CORES) if blocks < 2 * CORES and work_ns[-1] > CORES * _WORTH_SHARING_NS else 1
+    edges = np.unique([0, *np.searchsorted(work_ns, work_ns[-1] * np.arange(1, count) / count), len(programs)])
+    return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
 def chances(prior: Drift, bench: Bench, points: Floats, programs: Sequence[Program]) -> Floats:
     """The chance of each read outcome, with shape (points, programs, 9)."""
-    padded = np.pad(points, [(0, -len(points) % LANES), (0, 0)], "edge").reshape(-1, LANES, points.shape[1])
-    found = on_all_cores(lambda block: np.stack(level_chances(prior.chips(block), programs, bench), 1), padded)
-    levels = np.concatenate(list(found))
-    return np.asarray((1 - _STRAY) * np.maximum(levels[: len(points)], 0) @ bench.confusion() + _STRAY / OUTCOMES)
+    blocks = np.pad(points, [(0, -len(points) % LANES), (0, 0)], "edge").reshape(-1, LANES, points.shape[1])
+    levels = np.empty((len(blocks), LANES, len(programs), OUTCOMES))
+
+    def fill(task: tuple[int, slice]) -> None:
+        block, share = task
+        levels[block, :, share] = np.stack(level_chances(prior.chips(blocks[block]), programs[share], bench), 1)
+
+    list(on_all_cores(fill, itertools.product(range(len(blocks)), _shares(programs, len(blocks)))))
+    found = np.maximum(levels.reshape(-1, len(programs), OUTCOMES)[: len(points)], 0)
+    return np.asarray((1 - _STRAY) * found @ bench.confusion() + _STRAY / OUTCOMES)
 
 
 @dataclass(frozen=True)
