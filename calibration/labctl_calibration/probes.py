@@ -41,7 +41,7 @@ def probe(
     )
 
 
-def _longest_delay_ns(state: LabState) -> float:
+def longest_delay_ns(state: LabState) -> float:
     """Slow noise, which makes T2* short of T2, is not in the model. The delay then stays where it hardly shows."""
     t2s_us = state.drift.design.t2_q1_us, state.drift.design.t2_q2_us
     stars_us = (drive.t2_star_us or math.inf for drive in state.drives)
@@ -52,7 +52,7 @@ def ramsey(state: LabState) -> Iterator[Probe]:
     """Both qubits at once, at delays over which each one's uncertainty turns its phase by up to a radian."""
     sigmas_ghz = state.calibrated.dressed_q1_ghz.sigma, state.calibrated.dressed_q2_ghz.sigma
     delays = np.minimum(
-        np.outer([0.1, 0.4, 0.6, 0.8], 1 / (TAU * np.maximum(sigmas_ghz, 1e-9))), _longest_delay_ns(state)
+        np.outer([0.1, 0.4, 0.6, 0.8], 1 / (TAU * np.maximum(sigmas_ghz, 1e-9))), longest_delay_ns(state)
     )
     for delay_ns in np.unique(np.maximum(0, delays.round().astype(int) - PULSE_NS // 2)):
         yield probe(state, "++", int(delay_ns))
@@ -61,7 +61,7 @@ def ramsey(state: LabState) -> Iterator[Probe]:
 def ramsey_ladder(state: LabState) -> Iterator[Probe]:
     """Delays a factor of three apart. No jump in frequency can bring them all back into phase."""
     sigma_ghz = max(state.calibrated.dressed_q1_ghz.sigma, state.calibrated.dressed_q2_ghz.sigma, 1e-9)
-    delay_ns = 0.8 * min(_longest_delay_ns(state), 1 / (TAU * sigma_ghz))
+    delay_ns = 0.8 * min(longest_delay_ns(state), 1 / (TAU * sigma_ghz))
     while delay_ns > PULSE_NS:
         yield probe(state, "++", round(delay_ns) - PULSE_NS // 2)
         delay_ns /= 3

@@ -12,8 +12,8 @@ from labctl_models.belief import Batch, Belief
 from labctl_models.gate import Gate
 from labctl_models.program import Program
 
-_QUBIT_JUMPS_GHZ, _FLUX_JUMPS_PHI0 = np.geomspace(2e-4, 1.2e-3, 6), np.geomspace(3.5e-4, 3.5e-3, 20)
-_PICKS, _SHOTS_A_PICK, _LONGEST_TRAIN_NS = 10, 3, 450
+_QUBIT_JUMPS_GHZ, _FLUX_JUMPS_PHI0 = np.geomspace(1.7e-4, 8e-4, 9), np.geomspace(5e-4, 3e-3, 14)
+_PICKS, _SHOTS_A_PICK, _LONGEST_TRAIN_NS = 12, 3, 450
 _SUSPECT_ODDS, _SURE_ODDS, _LOOKS = 0.3, 100, 3
 
 
@@ -28,7 +28,9 @@ def _stayed_and_jumped(belief: Belief, rng: np.random.Generator) -> Floats:
 def chosen(state: LabState, gate: Gate, rng: np.random.Generator) -> list[Program]:
     """The programs that leave the least chance to mistake any jump for the drift, by Bhattacharyya's bound."""
     trains = probes.gate_trains(state, gate, ("10", "11", "+0", "++"), rng, _LONGEST_TRAIN_NS)
-    programs = [program for probe in (*probes.ramsey_ladder(state), *trains) for program in probe]
+    delays_ns = np.minimum(0.35 / _QUBIT_JUMPS_GHZ, probes.longest_delay_ns(state))
+    fringes = (probes.probe(state, "++", round(delay_ns)) for delay_ns in delays_ns)
+    programs = [program for probe in (*fringes, *trains) for program in probe]
     roots = np.sqrt(chances(state.known.prior, state.bench, _stayed_and_jumped(state.known, rng), programs))
     overlaps = np.einsum("spo,jpo->psj", roots[:LANES], roots[LANES:]).reshape(len(programs), -1) ** _SHOTS_A_PICK
     picks, mistaken = np.zeros(len(programs), int), np.ones(overlaps.shape[1])

@@ -24,10 +24,10 @@ Action: TypeAlias = Literal["none", "z phases", "bias", "waveform", "fox", "tune
 
 _JUMPED = "the chip had jumped"
 _SHORTEST_S, _LONGEST_S = 120.0, 3600.0
-_HEADROOM = 4
+_HEADROOM = 5
 """The drift's mean cost until the next check may be this part of the room below the target. About 1 % then pass it."""
 
-_JUMP_SHARE = 0.012
+_JUMP_SHARE = 0.01
 """The share of the time that may pass between a jump that spoils the gate and the check that finds it."""
 
 _IGNORANCE, _TOO_IGNORANT = 0.1, 0.3
