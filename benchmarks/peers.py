@@ -89,12 +89,13 @@ def dynamiqs(problem, task, steps=None, tolerance=None):
     dq.set_precision("double")
     dq.set_progress_meter(False)
     method = dq.method.Expm() if steps else dq.method.Dopri8(tolerance, tolerance, max_steps=100_000)
-    layout = dq.dense if steps else dq.dia
+    matrices = problem.idle, *problem.controls, *problem.jumps
+    idle, *others = (dq.asqarray(matrix, layout=dq.dense if steps else dq.dia) for matrix in matrices)
+    controls, jumps = others[:2], others[2:]
 
     def solved(flux):
-        hamiltonian = dq.constant(dq.asqarray(problem.idle, layout=layout))
-        for envelope, control in zip(problem.envelopes(flux), problem.controls, strict=True):
-            control = dq.asqarray(control, layout=layout)
+        hamiltonian = dq.constant(idle)
+        for envelope, control in zip(problem.envelopes(flux), controls, strict=True):
             if steps:
                 edges = np.arange(END * steps + 1) / steps
                 means = envelope(edges[:-1, None] + (np.arange(4) + 0.5) / 4 / steps).mean(1)
@@ -102,7 +103,6 @@ def dynamiqs(problem, task, steps=None, tolerance=None):
             else:
                 hamiltonian += dq.modulated(envelope, control, discontinuity_ts=np.arange(1.0, END))
         if task == "density":
-            jumps = [dq.asqarray(jump, layout=layout) for jump in problem.jumps]
             found = dq.mesolve(hamiltonian, jumps, problem.plus_plus, [0.0, END], method=method)
             return problem.mixed(found.final_state.to_jax())
         if steps:
