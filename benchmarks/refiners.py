@@ -1,9 +1,10 @@
 """GRAPE from the policy's waveform, GRAPE from random starts and the model-free methods, at equal duration and steps.
 
-    python benchmarks/refiners.py [--chips N] [--steps N]
+    python benchmarks/refiners.py [--chips N] [--steps N] [--step-phi0 X]
 
 A step is one gradient for GRAPE, and one measured candidate for SPSA and CMA-ES. All keep the deployed duration.
-GRAPE works on the identified chip, and every result is scored on the true one.
+GRAPE works on the identified chip, and every result is scored on the true one. With `--step-phi0` the flux offset moves
+by so much after the gate is deployed.
 """
 
 import argparse
@@ -21,10 +22,12 @@ from labctl_models.scoring import score
 from labctl_policies.grape import Grape
 
 
-def compare(folder, seed, steps):
+def compare(folder, seed, steps, step_phi0):
     lab, rng = labctl.Lab.init(folder / "lab", seed=seed, quiet=True), np.random.default_rng(seed)
     chip = JACKAL.updated(json.loads((lab.path / "truth.json").read_text()))
     lab.deploy()
+    chip = chip.biased(step_phi0)
+    (lab.path / "truth.json").write_text(json.dumps(chip.values()))
     deployed = lab.state.gate().gate
     yield "deployed", deployed, chip, 0
     for method in ("spsa", "cma"):
@@ -44,10 +47,11 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--chips", type=int, default=4)
     parser.add_argument("--steps", type=int, default=160)
+    parser.add_argument("--step-phi0", type=float, default=0.0)
     args, rows = parser.parse_args(), {}
     for seed in range(2000, 2000 + args.chips):
         with tempfile.TemporaryDirectory() as folder:
-            for name, gate, chip, shots in compare(Path(folder), seed, args.steps):
+            for name, gate, chip, shots in compare(Path(folder), seed, args.steps, args.step_phi0):
                 found = score(gate, chip)
                 rows.setdefault(name, []).append([found.coherent_error, found.total_error, shots])
     print(f"{'median':16}{'coherent':>10}{'total':>10}{'more shots':>12}")

@@ -47,12 +47,14 @@ def _cma(cost: Cost, batches: int, rng: np.random.Generator) -> Floats:
     return np.asarray(np.mean(means[-batches // 3 :], axis=0))
 
 
+SEARCHES = {"fox": _fox, "spsa": _spsa, "cma": _cma}
+
+
 def refine(context: Context, state: LabState, name: GateName, method: Method, batches: int) -> LabState:
     """Both gates are benchmarked, and the new one replaces the old only if it is clearly better."""
     context.say(f"Turning the gate's knobs with {method.upper()}")
     old = state.gate(name)
-    search = {"fox": _fox, "spsa": _spsa, "cma": _cma}[method]
-    gate = turned(old.gate, search(cost_of(context, state, old.gate), batches, context.rng))
+    gate = turned(old.gate, SEARCHES[method](cost_of(context, state, old.gate), batches, context.rng))
     # The cost has errors of the single-qubit layers in it too, which the knobs can learn to cancel. Benchmarks do not.
     before, after = (verify(context, state, one, _VERIFY_SHOTS) for one in (old.gate, gate))
     if after.error.high >= before.error.value:

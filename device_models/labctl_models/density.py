@@ -13,7 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from labctl_models.chip import TAU, Chip
-from labctl_models.hamiltonian import State, idle_spectra, lowering, sector, times
+from labctl_models.hamiltonian import Spectrum, State, lowering, sector, times
 from labctl_models.kernel import Table, propagators
 from labctl_models.line import step_frequencies
 from labctl_models.response import decay_rates
@@ -44,13 +44,12 @@ class Rest(NamedTuple):
     skew_rad: Array
 
 
-def at_rest(chip: Chip, excitations: int) -> Rest:
-    spectra = idle_spectra(chip, excitations)
+def at_rest(chip: Chip, spectra: list[Spectrum]) -> Rest:
     energies = jnp.concatenate([jnp.zeros(1), *(spectrum.energies for spectrum in spectra)])
     share = spectra[0].vectors[::-1, ::-1] ** 2  # of each bare mode (row) in each dressed one
     loss, dephasing = decay_rates(chip)
     rates = loss @ share + dephasing @ (share * (1 - share)), dephasing @ share**2
-    basis = _basis(excitations)
+    basis = _basis(len(spectra))
     ladders = np.array([[basis.index(state) for n in range(3) for state in [(n, 0, 0), (0, n, 0)]]]).reshape(3, 2).T
     vectors = [spectrum.vectors + 0j for spectrum in spectra]
     return Rest(energies, vectors, [v.T for v in vectors], rates, energies[ladders], chip.skew_rad)
@@ -68,12 +67,14 @@ class Decay(NamedTuple):
     losses: Array
 
 
+@functools.partial(jax.jit, static_argnames="excitations")
 def decay(rates: tuple[Array, Array], duration_ns: Array, excitations: int) -> Decay:
     n = np.array(_basis(excitations), float)
     exponent = (n[:, None] + n) @ rates[0] + (n[:, None] - n) ** 2 @ rates[1]
     return Decay(jnp.exp(-duration_ns / 2 * exponent), -jnp.expm1(-duration_ns * rates[0]))
 
 
+@jax.jit
 def _relax(rho: Array, by: Decay) -> Array:
     """Exact for independent modes: factors · exp(Σ loss a ρ a†), a series that ends with the excitations."""
 
@@ -88,6 +89,7 @@ def _relax(rho: Array, by: Decay) -> Array:
     return by.factors * series(rho, 1)
 
 
+@jax.jit
 def rotate(rho: Array, blocks: list[Array]) -> Array:
     """U ρ U†, for a U that is given by its sectors."""
     edges = np.cumsum([1, *map(len, blocks)])

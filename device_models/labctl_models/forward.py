@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from labctl_models import density
 from labctl_models.bench import Bench
 from labctl_models.chip import TAU, Chip
-from labctl_models.kernel import Table, build_table
+from labctl_models.kernel import Table, tabulate
 from labctl_models.line import STEPS_PER_NS, steps_per_sample
 from labctl_models.program import DrivePulse, Program
 from labctl_models.response import decay_rates
@@ -48,7 +48,8 @@ def _set_up(
     starts_ns = resolution.decay_ns * np.arange(resolution.parts)
     over = jax.vmap(functools.partial(density.decay, decay_rates(chip), excitations=excitations))
     decays = [over(jnp.clip(ns + 1.0 - starts_ns, 0, resolution.decay_ns)) for ns in range(resolution.stretch_ns)]
-    return chip, build_table(chip, dt_ns, excitations), density.at_rest(chip, excitations), decays
+    table, spectra = tabulate(chip, dt_ns, excitations)
+    return chip, table, density.at_rest(chip, spectra), decays
 
 
 _set_up_chips = _over_chips(_set_up, (0, None, None, None, None), static=(2, 3, 4))

@@ -81,12 +81,11 @@ def _matrix(chip: Chip, frequency_ghz: Array, states: list[State]) -> Array:
         joined = (change[..., a] == 1) & (change[..., b] == 1) & (change.sum(-1) == 2)
         return np.asarray(joined * raised[..., a] * raised[..., b])
 
-    f = frequency_ghz[..., None, None]
-    scale = jnp.sqrt(f / chip.coupler_idle_ghz) if chip.model == "jackal" else 1.0
-    modes = zip((chip.q1_ghz, chip.q2_ghz, f), (chip.eta1_ghz, chip.eta2_ghz, chip.etac_ghz), number.T, strict=True)
-    bare = sum(ghz * np.diag(n) + eta * np.diag(n * (n - 1) / 2) for ghz, eta, n in modes)
-    coupling = scale * (chip.g1_ghz * xx(0, 2) + chip.g2_ghz * xx(1, 2)) + chip.g12_ghz * xx(0, 1)
-    return jnp.asarray(TAU * (bare + coupling))
+    scale = jnp.sqrt(frequency_ghz / chip.coupler_idle_ghz) if chip.model == "jackal" else 1.0
+    bare = chip.q1_ghz, chip.q2_ghz, frequency_ghz, chip.eta1_ghz, chip.eta2_ghz, chip.etac_ghz
+    factors = jnp.stack(jnp.broadcast_arrays(*bare, scale * chip.g1_ghz, scale * chip.g2_ghz, chip.g12_ghz), -1)
+    terms = [*map(np.diag, number.T), *map(np.diag, number.T * (number.T - 1) / 2), xx(0, 2), xx(1, 2), xx(0, 1)]
+    return jnp.tensordot(factors, TAU * np.array(terms), 1)
 
 
 def _folded(chip: Chip, frequency_ghz: Array, excitations: int) -> Array:
@@ -107,6 +106,7 @@ def _folded(chip: Chip, frequency_ghz: Array, excitations: int) -> Array:
     return jnp.asarray(norm @ raw @ norm)
 
 
+@functools.partial(jax.jit, static_argnames="excitations")
 def blocks(chip: Chip, frequency_ghz: Array, excitations: int) -> list[Array]:
     """H in rad/ns, above the ground state, in the sectors 1 to `excitations`, for each coupler frequency."""
     ground, *rest = (_folded(chip, frequency_ghz, n) for n in range(excitations + 1))
@@ -120,7 +120,8 @@ class Spectrum(NamedTuple):
     vectors: Array
 
 
-def _diagonalised(block: Array) -> Spectrum:
+@jax.jit
+def diagonalised(block: Array) -> Spectrum:
     """Jacobi's method, whose small rotations leave each eigenstate in the place of its bare state.
 
     `jnp.linalg.eigh` is avoided: two batched calls at once can deadlock XLA's CPU thread pool (jaxlib 0.10).
@@ -142,7 +143,7 @@ def _diagonalised(block: Array) -> Spectrum:
 
 
 def idle_spectra(chip: Chip, excitations: int = 2) -> list[Spectrum]:
-    return [_diagonalised(block) for block in blocks(chip, coupler_ghz(chip), excitations)]
+    return [diagonalised(block) for block in blocks(chip, coupler_ghz(chip), excitations)]
 
 
 def computational(levels: int, excitations: int) -> NDArray[np.intp]:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from labctl_models.chip import FLUX_LIMIT_PHI0, Chip
-from labctl_models.hamiltonian import blocks, coupler_ghz, times
+from labctl_models.hamiltonian import Spectrum, blocks, coupler_ghz, diagonalised, times
 
 _TERMS, _SQUARINGS = 20, 5
 _OVERSHOOT_GHZ = 0.3
@@ -30,6 +30,7 @@ class Table(NamedTuple):
     coefficients: list[Array]
 
 
+@jax.jit
 def _propagators(angles: Array) -> Array:
     """exp(-i angles) by scaling and squaring, to 1e-8 while the eigenvalues lie within 10 of their mean."""
     one = np.eye(angles.shape[-1])
@@ -40,7 +41,8 @@ def _propagators(angles: Array) -> Array:
     return jnp.exp(-1j * mean) * jax.lax.scan(lambda u, _: (times(u, u), None), root, length=_SQUARINGS)[0]
 
 
-def build_table(chip: Chip, dt_ns: float, excitations: int = 2) -> Table:
+def tabulate(chip: Chip, dt_ns: float, excitations: int = 2) -> tuple[Table, list[Spectrum]]:
+    """The table, and the idle chip's spectra. One pass over the Hamiltonian gives both, which halves the compiling."""
     reach = 1.25 * FLUX_LIMIT_PHI0 * chip.flux_gain * (1 + 2 * jnp.abs(chip.tail_amplitude))
     span = jax.lax.stop_gradient(coupler_ghz(chip, reach * np.linspace(-1, 1, 17)))
     centre, half_width = (span.max() + span.min()) / 2, (span.max() - span.min()) / 2 + _OVERSHOOT_GHZ
@@ -50,8 +52,8 @@ def build_table(chip: Chip, dt_ns: float, excitations: int = 2) -> Table:
         parts = jnp.stack([nodes.real, nodes.imag], axis=1).reshape(_TERMS, -1)
         return jnp.asarray(_TO_POWERS @ (_TO_COEFFICIENTS @ parts))  # in this order, rounding errors stay small
 
-    nodes_ghz = centre + half_width * np.cos(_ANGLES)
-    return Table(centre, half_width, [series(block) for block in blocks(chip, nodes_ghz, excitations)])
+    found = blocks(chip, jnp.append(centre + half_width * np.cos(_ANGLES), coupler_ghz(chip)), excitations)
+    return Table(centre, half_width, [series(block[:-1]) for block in found]), [diagonalised(b[-1]) for b in found]
 
 
 def _place(table: Table, frequencies_ghz: Array) -> Array:
@@ -60,6 +62,7 @@ def _place(table: Table, frequencies_ghz: Array) -> Array:
     return jnp.where(jnp.abs(x) < 1.02, x, jnp.nan)
 
 
+@jax.jit
 def _powers(x: Array) -> Array:
     """x^k along a new last axis, by the bits of k, which XLA fuses into one loop."""
     powers, square = jnp.ones(()), x[..., None]

@@ -16,8 +16,8 @@ from jax.typing import ArrayLike
 
 from labctl_models.chip import MODES, Chip
 from labctl_models.fidelity import TARGETS, GateName, free_z_error
-from labctl_models.hamiltonian import computational, idle_spectra, lowering, sector, times
-from labctl_models.kernel import Table, build_table, evolve
+from labctl_models.hamiltonian import computational, lowering, sector, times
+from labctl_models.kernel import Table, evolve, tabulate
 from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
 
 T = TypeVar("T")
@@ -47,9 +47,9 @@ class Prepared(NamedTuple):
 def prepare(chip: Chip, rate_gsps: float = 0, steps_per_ns: int = STEPS_PER_NS, bare: bool = False) -> Prepared:
     """`rate_gsps` defaults to the model's own. With `bare`, gates are between bare states instead of dressed ones."""
     rate_gsps = rate_gsps or chip.sample_rate_gsps
-    table = build_table(chip, 1 / (rate_gsps * steps_per_sample(rate_gsps, steps_per_ns)))
+    table, spectra = tabulate(chip, 1 / (rate_gsps * steps_per_sample(rate_gsps, steps_per_ns)))
     energies, vectors = [], []
-    for excitations, spectrum in enumerate(idle_spectra(chip), 1):
+    for excitations, spectrum in enumerate(spectra, 1):
         columns = computational(chip.levels, excitations)
         energies.append(spectrum.energies[columns])
         vectors.append((jnp.eye(len(spectrum.energies)) if bare else spectrum.vectors)[:, columns] + 0j)

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -51,6 +53,13 @@ def test_gate_error_is_float64_and_the_same_under_jit_and_vmap():
     assert jax.jit(gate_error)(JACKAL, FLUX) == pytest.approx(plain, rel=1e-9)
     batch = jax.jit(jax.vmap(lambda flux: gate_error(JACKAL, flux)))(np.stack([FLUX, FLUX / 2]))
     assert np.asarray(batch) == pytest.approx(np.array([plain, gate_error(JACKAL, FLUX / 2)]), rel=1e-9)
+
+
+def test_a_batch_has_the_gradients_of_its_members_in_either_order_of_grad_and_vmap():
+    batch, error = FLUX * np.linspace(0.5, 1, 9)[:, None], functools.partial(gate_error, JACKAL)
+    alone = np.array([jax.grad(error)(flux) for flux in batch])
+    assert np.asarray(jax.vmap(jax.grad(error))(batch)) == pytest.approx(alone, rel=1e-6, abs=1e-9)
+    assert np.asarray(jax.grad(lambda all_: jax.vmap(error)(all_).sum())(batch)) == pytest.approx(alone, 1e-6, 1e-9)
 
 
 def test_two_levels_work_and_more_than_four_change_nothing():

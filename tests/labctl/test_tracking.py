@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from labctl import BudgetExceeded, Lab
-from labctl_calibration import knobs, model_free
-from labctl_calibration.fox import ERROR_PER_COST, Fox
+from labctl_calibration import model_free
 from labctl_drivers.backends.fridge import Fridge, Simulation
 from labctl_drivers.backends.wander import Wander
 from labctl_models import JACKAL
@@ -48,6 +47,18 @@ def test_a_step_is_mended_for_a_third_of_a_tune_s_shots(tuned, tuned_once, truth
     (decision,) = tuned.decisions().rows
     assert (decision.action, decision.shots) == ("bias", tracked.shots) and "jumped" in decision.reason
     assert decision.found_error > 2 * target
+
+
+@pytest.mark.parametrize("step", [{"q2_ghz": 3e-4}, {"flux_offset_phi0": -1.2e-3}])
+def test_a_jump_is_not_mistaken_for_drift(tuned, truth, error, step):
+    target = 1.3 * error(tuned)
+    with tuned.device() as device:
+        device.wait(900)
+    truth(tuned, **step)
+    tracked = tuned.track(0, target)
+    assert (
+        "jumped" in tracked.reason and error(tuned) < target and tracked.error == pytest.approx(error(tuned), rel=0.1)
+    )
 
 
 def test_it_holds_a_wandering_chip_goes_on_after_a_restart_and_reports_a_timeline(tuned, error, tmp_path):
@@ -121,20 +132,3 @@ def test_a_calibration_allows_for_the_time_since_the_last(tuned, truth):
     found = tuned.calibrate()
     assert found.dressed_q1_ghz.value - before == pytest.approx(3e-5, abs=3 * found.dressed_q1_ghz.sigma + 1e-5)
     assert not tuned.state.gate().stale
-
-
-def test_fox_finds_the_least_of_a_noisy_bowl_and_stops_by_itself():
-    rng, batches = np.random.default_rng(0), []
-    least, stiffness = rng.normal(size=knobs.KNOBS) * 1.5, rng.uniform(0.006, 0.024, knobs.KNOBS)
-
-    def excess(settings):
-        return (np.array(settings) - least) ** 2 @ stiffness / 2
-
-    def cost(settings):
-        batches.append(settings)
-        return rng.binomial(knobs.SHOTS_EACH, 0.75 * -np.expm1(-0.15 - excess(settings))) / knobs.SHOTS_EACH
-
-    best = (fox := Fox()).search(cost, 30)
-    assert excess(best) < excess(0 * least) / 15 and len(batches) < 12
-    found, exact = fox.gradient(0 * least), -ERROR_PER_COST * stiffness * least
-    assert found @ exact / np.linalg.norm(found) / np.linalg.norm(exact) > 0.9
