@@ -20,8 +20,9 @@ from jax.scipy.linalg import block_diag
 from peers import END, FLUX, RING
 
 from labctl_models import JACKAL, density, gate_error
+from labctl_models.batching import each
 from labctl_models.line import STEPS_PER_NS
-from labctl_models.response import decay_rates, each, prepare
+from labctl_models.response import decay_rates, prepare
 
 OWN_BATCH, PEER_BATCH = 256, 8
 

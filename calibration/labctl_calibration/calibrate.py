@@ -101,7 +101,7 @@ def confirmed(context: Context, state: LabState) -> LabState:
     context.say("Checking the calibration")
     if (hours := (context.device.now() - state.known.time_s) / 3600) > _FRESH_HOURS:
         variances = state.watch.rates.variances(hours)
-        if np.any(variances[:3] > (state.known.prior.half_widths()[:3] / 5) ** 2):
+        if np.any(variances[:3] > (state.drift.as_prior().half_widths()[:3] / 5) ** 2):
             raise grid.Contradiction  # it is hardly better than the prior
         state = retuned(state.replace(belief=aged(state.known, variances, context.rng)))
         return learn(context, fit(context, state, _confirming(context, state)), _study(context, _BATCH_SHOTS[:3], 0))
@@ -128,7 +128,7 @@ def until_explained(state: LabState, job: Callable[[Routine], T], allow_inexact:
 
     The ways are to confirm the last calibration, to start from the prior, and last to allow for an inexact model.
     """
-    ways: list[Routine] = [from_prior, from_prior]  # the chip may jump during the first try
+    ways: list[Routine] = [from_prior] * (1 + allow_inexact)  # the chip may jump during the first try
     if state.belief and state.belief.exact:
         ways = [confirmed, from_prior]
     elif state.belief and allow_inexact:

@@ -7,10 +7,11 @@ import numpy as np
 from labctl_calibration import gate_check
 from labctl_calibration.learning import Context
 from labctl_calibration.state import LabState
+from labctl_models.batching import on_all_cores
 from labctl_models.fidelity import GateName
 from labctl_models.predistortion import Filter
 from labctl_policies.breeding import breed
-from labctl_policies.descent import Vector, on_all_cores
+from labctl_policies.descent import Vector
 from labctl_policies.grape import Grape, Samples
 
 _CORRECTIONS = 3

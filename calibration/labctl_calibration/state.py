@@ -157,6 +157,12 @@ class LabState(Record):
             raise JobFailed(f"the lab has no {which} yet; run `labctl tune{option}` or `labctl deploy{option}`")
         return self.gates[name] if name else list(self.gates.values())[-1]
 
+    def is_within(self, name: GateName, error: float) -> bool:
+        """Whether that gate is known to be so good. An inexact model's prediction needs a benchmark."""
+        if (stored := self.gates.get(name)) is None or stored.stale:
+            return False
+        return stored.predicted_error <= error and (self.known.exact or stored.measured is not None)
+
     def with_gate(self, stored: StoredGate) -> Self:
         others = {name: other for name, other in self.gates.items() if name != stored.gate.gate}
         watch = self.watch.replace(gate=None)  # what it knew was of the gate before

@@ -95,9 +95,7 @@ class Tuning:
         return refine(context, state, self.gate, self.starts, None, self.hold_hours)
 
     def _on_target(self, state: LabState) -> bool:
-        stored = state.gates.get(self.gate)
-        trusted = stored is not None and not stored.stale and state.known.exact
-        return trusted and self.target is not None and state.gate(self.gate).predicted_error <= self.target
+        return self.target is not None and state.is_within(self.gate, self.target)
 
     def _settled(self, state: LabState) -> bool:
         """More shots cannot teach an inexact model the rest."""

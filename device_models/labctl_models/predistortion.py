@@ -39,7 +39,7 @@ class Filter(Record):
 
     def headroom(self, flux_phi0: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The lowest and highest that each filtered sample may be, if earlier copies of the waveform leave a tail."""
-        earlier = np.concatenate([np.tile(flux_phi0, 8), np.zeros_like(flux_phi0)])
+        earlier = np.concatenate([np.tile(flux_phi0, 48), np.zeros_like(flux_phi0)])
         tail = 1.1 * self.apply(earlier)[-len(flux_phi0) :]
         limit = FLUX_LIMIT_PHI0 - 1e-9
         return -limit - np.minimum(tail, 0), limit - np.maximum(tail, 0)

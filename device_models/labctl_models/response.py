@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import math
-import os
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,24 +12,12 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 from jax.typing import ArrayLike
 
+from labctl_models.batching import shared_out
 from labctl_models.chip import MODES, Chip
 from labctl_models.fidelity import TARGETS, GateName, free_z_error
 from labctl_models.hamiltonian import computational, lowering, sector, times
 from labctl_models.kernel import Table, evolve, tabulate
 from labctl_models.line import STEPS_PER_NS, step_frequencies, steps_per_sample
-
-T = TypeVar("T")
-CORES = min(8, os.cpu_count() or 1)
-
-
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
-def each(function: Callable[[Any], T], batch: Any) -> T:
-    """Map over a batch of chips: in turn on a CPU, where one chip's steps fit the cache, and at once on a GPU."""
-    mapped: T = jax.lax.map(function, batch) if _on_cpu() else jax.vmap(function)(batch)
-    return mapped
 
 
 class Prepared(NamedTuple):
@@ -46,7 +32,7 @@ class Prepared(NamedTuple):
 @functools.partial(jax.jit, static_argnames=("rate_gsps", "steps_per_ns", "bare"))
 def prepare(chip: Chip, rate_gsps: float = 0, steps_per_ns: int = STEPS_PER_NS, bare: bool = False) -> Prepared:
     """`rate_gsps` defaults to the model's own. With `bare`, gates are between bare states instead of dressed ones."""
-    rate_gsps = rate_gsps or chip.sample_rate_gsps
+    chip, rate_gsps = jax.tree.map(lambda number: jnp.asarray(number, float), chip), rate_gsps or chip.sample_rate_gsps
     table, spectra = tabulate(chip, 1 / (rate_gsps * steps_per_sample(rate_gsps, steps_per_ns)))
     energies, vectors = [], []
     for excitations, spectrum in enumerate(spectra, 1):
@@ -138,30 +124,14 @@ def _free_z_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Ar
     return free_z_error(respond_alone(prepared, flux_phi0).matrix, target)
 
 
-def _in_turn(function: Callable[..., T]) -> Callable[..., T]:
-    """The function, which `vmap` now maps as `each` does, with a share of the batch for each core."""
-    wrapped = jax.custom_batching.custom_vmap(function)
-
-    @wrapped.def_vmap
-    def mapped(size: int, batched: list[Any], *arguments: Any) -> tuple[T, Any]:
-        def one(index: Array) -> Any:
-            return wrapped(*jax.tree.map(lambda on, leaf: leaf[index] if on else leaf, batched, list(arguments)))
-
-        shares = np.array_split(np.arange(size), max(1, min(size // 4, CORES if _on_cpu() else 1)))
-        found = jax.tree.map(lambda *parts: jnp.concatenate(parts), *(each(one, share) for share in shares))
-        return found, jax.tree.map(lambda _: True, found)
-
-    return wrapped
-
-
 @jax.custom_vjp
 def _whole_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Array:
-    return _in_turn(_free_z_error)(prepared, flux_phi0, target)
+    return shared_out(_free_z_error)(prepared, flux_phi0, target)
 
 
 # The gradient is found with the value, so that a batch never holds all its waveforms' states at once.
 _whole_error.defvjp(
-    _in_turn(jax.value_and_grad(_free_z_error, (0, 1))),
+    shared_out(jax.value_and_grad(_free_z_error, (0, 1))),
     lambda slopes, pull: (*jax.tree.map(lambda slope: pull * slope, slopes), None),
 )
 _gate_error = jax.jit(_whole_error)

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
+from labctl_models.batching import each
 from labctl_models.chip import TAU, Chip
 from labctl_models.fidelity import TARGETS, best_z, free_z_error, infidelity, leakage, with_z, z_phases
 from labctl_models.forward import repeated
@@ -17,7 +18,7 @@ from labctl_models.gate import Gate
 from labctl_models.hamiltonian import Frequencies, frequencies
 from labctl_models.line import STEPS_PER_NS
 from labctl_models.records import Record
-from labctl_models.response import Response, each, padded_length, prepare, respond
+from labctl_models.response import Response, padded_length, prepare, respond
 
 T = TypeVar("T")
 FINE_STEPS_PER_NS = 16

@@ -17,7 +17,7 @@ def cache_folder() -> Path:
 
 def _drop_if_broken(message: Warning | str, *where: Any, **more: Any) -> None:
     """A kill or a full disk can cut an entry short. JAX would warn of it in every later run, and never replace it."""
-    if broken := re.match(r"Error \w+ persistent compilation cache entry for '([\w<>]+)'", str(message)):
+    if broken := re.match(r"Error reading persistent compilation cache entry for '([\w<>]+)'", str(message)):
         for entry in _COMPILED.glob(f"{broken[1]}-*"):
             with contextlib.suppress(OSError):
                 entry.unlink()

@@ -92,7 +92,7 @@ class Lab(Workbench):
         hold_hours: float = 1.0,
         batches: int = 30,
     ) -> results.MadeGate:
-        """Improve a gate, by default the one made last. It is kept if the new one measures worse.
+        """Improve a gate, by default the one made last. It is kept if the shots show the new one to be worse.
 
         GRAPE makes it last for `hold_hours` of drift. The model-free methods take at most `batches` steps.
         """
@@ -119,7 +119,7 @@ class Lab(Workbench):
         with self._job() as job:
             refusals = self._ledger.refusals
             state = self._tuned(job, job.state, gate, target, hold_hours)
-            met = None if target is None else state.gate(gate).predicted_error <= target
+            met = None if target is None else state.is_within(gate, target)
             outcome = {"stopped_by_budget": self._ledger.refusals > refusals, "model_fits": state.known.exact}
             return results.Tuned(target=target, target_met=met, **outcome, **job.made(gate))
 

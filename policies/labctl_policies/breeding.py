@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from labctl_models.batching import on_all_cores
 from labctl_models.predistortion import Filter
 from labctl_policies import carrier
 from labctl_policies.actions import Shape
-from labctl_policies.descent import Vector, on_all_cores
+from labctl_policies.descent import Vector
 from labctl_policies.grape import Grape, Pulse
 from labctl_policies.task import MAX_DURATION_NS, MIN_DURATION_NS, Task
 

@@ -1,25 +1,12 @@
 """Quasi-Newton descent on a compiled value and gradient."""
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from labctl_models.response import CORES
-
 Vector = NDArray[np.float64]
-T = TypeVar("T")
-
-
-def on_all_cores(function: Callable[[Any], T], starts: Iterable[Any]) -> Iterator[T]:
-    """`map` in threads, which run side by side because compiled code releases the GIL."""
-    pool = ThreadPoolExecutor(CORES)
-    try:
-        yield from pool.map(function, starts)
-    finally:
-        pool.shutdown(cancel_futures=True)  # so that Ctrl-C does not wait for the whole queue
 
 
 def descend(

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from labctl_models.response import each
+from labctl_models.batching import each
 from labctl_policies import network
 from labctl_policies.descent import Vector
 from labctl_policies.episode import CLIP_PENALTY, Rules

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from labctl_models.batching import each
 from labctl_models.belief import Belief
 from labctl_models.chip import Chip
 from labctl_models.drift import FLUX_WANDER_PHI0, QUBIT_WANDER_GHZ
@@ -21,7 +22,7 @@ from labctl_models.fidelity import TARGETS, GateName, best_z, infidelity, with_z
 from labctl_models.forward import repeated
 from labctl_models.gate import QUIET_NS
 from labctl_models.predistortion import Filter
-from labctl_models.response import Prepared, each, padded_length, prepare, respond
+from labctl_models.response import Prepared, padded_length, prepare, respond
 from labctl_policies.descent import Vector, descend
 
 _RING_NS = 5

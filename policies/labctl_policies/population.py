@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from labctl_models.batching import each
 from labctl_models.chip import Chip
 from labctl_models.drift import Drift
 from labctl_models.forward import repeated
 from labctl_models.hamiltonian import Spectrum, idle_slope_ghz_per_phi0, idle_spectra
-from labctl_models.response import Prepared, each, prepare
+from labctl_models.response import Prepared, prepare
 from labctl_models.scoring import batch_frequencies
 from labctl_policies.task import CALIBRATED, IDENTIFIED, KNOWN, Coverage, Task
 

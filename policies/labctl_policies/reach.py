@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 from scipy.linalg import block_diag
 
+from labctl_models.batching import on_all_cores
 from labctl_models.chip import TAU, Chip
 from labctl_models.fidelity import TARGETS, GateName, free_z_error
 from labctl_models.gate import QUIET_NS
@@ -20,7 +21,7 @@ from labctl_models.records import Record
 from labctl_models.response import Prepared, prepare, respond
 from labctl_policies import carrier
 from labctl_policies.actions import Shape
-from labctl_policies.descent import Vector, descend, on_all_cores
+from labctl_policies.descent import Vector, descend
 
 _STARTS, _HEATS = 24, ((60, 8), (200, 3), (800, 0))
 """Each heat's gradients, and how many of the starts go on from it."""

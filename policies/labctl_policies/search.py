@@ -10,11 +10,12 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from labctl_models.batching import on_all_cores
 from labctl_models.forward import repeated
 from labctl_models.gate import QUIET_NS
 from labctl_policies import carrier
 from labctl_policies.checkpoint import Checkpoint
-from labctl_policies.descent import Vector, descend, on_all_cores
+from labctl_policies.descent import Vector, descend
 from labctl_policies.episode import Rules
 from labctl_policies.gradient import loss_and_gradient
 from labctl_policies.network import follow

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from labctl_models.response import each
+from labctl_models.batching import each
 from labctl_policies import carrier, network
 from labctl_policies.checkpoint import Checkpoint
 from labctl_policies.descent import Vector

@@ -62,6 +62,17 @@ def test_a_batch_has_the_gradients_of_its_members_in_either_order_of_grad_and_vm
     assert np.asarray(jax.grad(lambda all_: jax.vmap(error)(all_).sum())(batch)) == pytest.approx(alone, 1e-6, 1e-9)
 
 
+def test_a_batch_is_the_same_when_it_is_mapped_at_once_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    batch, error = np.stack([FLUX, FLUX / 2, FLUX / 3]), functools.partial(gate_error, JACKAL)
+    assert np.asarray(jax.vmap(error)(batch)) == pytest.approx(np.array([*map(error, batch)]), rel=1e-9)
+
+
+def test_whole_numbers_in_a_chip_and_an_empty_batch_are_no_trouble():
+    slopes = jax.vmap(jax.grad(functools.partial(gate_error, JACKAL.replace(t1_q1_us=50))))
+    assert jax.eval_shape(slopes, np.zeros((0, 24))).shape == (0, 24)
+
+
 def test_two_levels_work_and_more_than_four_change_nothing():
     four, six, two = (float(gate_error(JACKAL.replace(levels=levels), FLUX)) for levels in (4, 6, 2))
     assert six == pytest.approx(four, abs=1e-6)

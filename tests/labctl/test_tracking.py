@@ -61,6 +61,15 @@ def test_a_jump_is_not_mistaken_for_drift(tuned, truth, error, step):
     )
 
 
+def test_a_check_after_days_finds_the_chip_without_a_tune(tuned, truth, error):
+    target = 1.3 * error(tuned)
+    with tuned.device() as device:
+        device.wait(3 * 86_400)
+    truth(tuned, flux_offset_phi0=2e-3, q1_ghz=5e-4)
+    tracked = tuned.track(0, target)
+    assert error(tuned) < target and tracked.shots < 1500 and "jumped" not in tracked.reason
+
+
 def test_it_holds_a_wandering_chip_goes_on_after_a_restart_and_reports_a_timeline(tuned, error, tmp_path):
     target = 1.3 * error(tuned)
     surroundings(tuned, lambda simulation: simulation.update(wander={"t1_spread": 0, "flux_phi0": 4e-4}))

@@ -94,7 +94,7 @@ def _zoom(belief: Belief, likelihood: Likelihood, peaks: list[Peak], size: int, 
 def update(belief: Belief, batch: Batch, bench: Bench, rng: np.random.Generator, searching: bool = True) -> Belief:
     """The belief after one more batch. Raises Contradiction where even the best chip misfits the shots.
 
-    Without `searching`, the batch is known to narrow the belief only a little, and no peak is sought in its tails.
+    Without `searching`, the batch is known to narrow the belief only a little, and peaks are sought from few points.
     """
     likelihood = Likelihood(belief.prior, bench, (*belief.evidence, batch), belief.exact, belief.anchor)
     size, count = belief.points.shape[1], None if searching else LANES

@@ -9,13 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from labctl_models.batching import CORES, on_all_cores
 from labctl_models.belief import Anchor, Batch
 from labctl_models.bench import OUTCOMES, Bench
 from labctl_models.drift import Drift
 from labctl_models.forward import level_chances
 from labctl_models.program import Program
-from labctl_models.response import CORES
-from labctl_policies.descent import on_all_cores
 
 Floats = NDArray[np.float64]
 

@@ -52,7 +52,7 @@ def rephased(state: LabState) -> LabState:
     return state.replace(gates=gates)
 
 
-def rebiased(state: LabState, name: GateName, limit_phi0: float) -> LabState:
+def at_best_bias(state: LabState, name: GateName, limit_phi0: float) -> LabState:
     """The bias at which the waveform works best. It undoes a drift of the flux offset, and most of the gain's."""
     chips = repeated(state.known.mean_chip(), len(_BIAS_STEPS_PHI0))
     gate = state.gate(name).gate
@@ -65,7 +65,7 @@ def rebiased(state: LabState, name: GateName, limit_phi0: float) -> LabState:
 
 def trims(state: LabState, name: GateName, limit_phi0: float) -> tuple[float, ...]:
     """How the gate's bias and Z angles differ from those that the model would choose."""
-    own, modelled = state.gate(name).gate, rebiased(state, name, limit_phi0).gate(name).gate
+    own, modelled = state.gate(name).gate, at_best_bias(state, name, limit_phi0).gate(name).gate
     reframed = own.z_after_rad + TAU * np.subtract(own.frame_ghz, modelled.frame_ghz) * own.duration_ns
     before, after = np.subtract(own.z_before_rad, modelled.z_before_rad), reframed - modelled.z_after_rad
     return (own.bias_phi0 - modelled.bias_phi0, *before, *after)

@@ -12,6 +12,7 @@ from labctl_models.belief import Batch, Belief
 from labctl_models.gate import Gate
 from labctl_models.program import Program
 
+PREPARATIONS = "10", "11", "+0", "++"
 _QUBIT_JUMPS_GHZ, _FLUX_JUMPS_PHI0 = np.geomspace(1.7e-4, 8e-4, 9), np.geomspace(5e-4, 3e-3, 14)
 _PICKS, _SHOTS_A_PICK, _LONGEST_TRAIN_NS = 12, 3, 450
 _SUSPECT_ODDS, _SURE_ODDS, _LOOKS = 0.3, 100, 3
@@ -27,7 +28,7 @@ def _stayed_and_jumped(belief: Belief, rng: np.random.Generator) -> Floats:
 
 def chosen(state: LabState, gate: Gate, rng: np.random.Generator) -> list[Program]:
     """The programs that leave the least chance to mistake any jump for the drift, by Bhattacharyya's bound."""
-    trains = probes.gate_trains(state, gate, ("10", "11", "+0", "++"), rng, _LONGEST_TRAIN_NS)
+    trains = probes.gate_trains(state, gate, PREPARATIONS, rng, _LONGEST_TRAIN_NS)
     delays_ns = np.minimum(0.35 / _QUBIT_JUMPS_GHZ, probes.longest_delay_ns(state))
     fringes = (probes.probe(state, "++", round(delay_ns)) for delay_ns in delays_ns)
     programs = [program for probe in (*fringes, *trains) for program in probe]

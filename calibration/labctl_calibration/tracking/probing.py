@@ -18,14 +18,14 @@ from labctl_models.program import Program
 JUMP_SIGMAS = np.array([2.5e-4, 2.5e-4, 1.2e-3, 3e-3])
 """How far each of `ageing.DRIFTING` is first sought after a jump."""
 
-_MOST_SHOTS, _FINDING_SHOTS = 72, (96, 96, 144, 240, 240)
+_MOST_SHOTS, _FINDING_SHOTS = 72, (96, 96, 144, 144, 240, 240, 360)
 _LONGEST_TRAIN_NS = 1600
 _USES, _NARROWER, _WIDER = 50, 5, 2
 """Choosing probes takes longer than all the rest of a check, so a plan serves while the drift is about the same."""
 
 
 def _candidates(context: Context, state: LabState, gate: Gate) -> list[Probe]:
-    trains = probes.gate_trains(state, gate, ("10", "11", "+0", "++"), context.rng, _LONGEST_TRAIN_NS)
+    trains = probes.gate_trains(state, gate, guards.PREPARATIONS, context.rng, _LONGEST_TRAIN_NS)
     return [*probes.ramsey(state), *trains]
 
 

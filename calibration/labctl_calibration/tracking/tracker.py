@@ -80,7 +80,7 @@ class Tracker:
                 self._notes.append(sentinels.REASONS[self._alarm])
                 state = step(self._alarm, functools.partial(sentinels.repaired, self._alarm), state)
         except _Lost:
-            return self._tuned(step, retune, state.replace(belief=None).with_stale_gates(), "the chip had jumped far")
+            return self._tuned(step, retune, state.replace(belief=None).with_stale_gates(), "the chip was lost")
         (verdict,) = verdicts
         missed = verdict.within_reach and verdict.error > max(self.target, _RETUNE_FACTOR * state.watch.retuned_to)
         if not (missed or (_JUMPED in self._notes and not state.known.exact)):  # across a jump such a model misleads
@@ -94,12 +94,14 @@ class Tracker:
         state = self._look(may_repair, context, state)
         if self._alarm:
             return state
+        if state.known.exact and (now := self._seen(state)).ignorance > max(self._room(state, now), self.target / 4):
+            raise _Lost  # a correction would be a guess
         return corrections.trimmed(
             self._correct(verdicts, context, corrections.trimmed(state, self.gate, -1)), self.gate, 1
         )
 
     def _tolerance(self, state: LabState) -> float:
-        return _IGNORANCE * self._room(state, self._outlook(state))
+        return _IGNORANCE * self._room(state, self._seen(state))
 
     def _programs(self, context: Context, state: LabState, variances: Floats) -> tuple[list[Program], list[Program]]:
         gate = state.gate(self.gate).gate
@@ -114,7 +116,7 @@ class Tracker:
         if state.known.exact:
             return state
         watch = watch.replace(trims=corrections.trims(state, self.gate, context.device.limits.bias_phi0))
-        modelled = self._outlook(corrections.trimmed(state.replace(watch=watch), self.gate, -1))
+        modelled = self._seen(state.replace(watch=watch))
         return state.replace(watch=watch.replace(model_gap=state.gate(self.gate).predicted_error - modelled.error))
 
     def _look(self, may_repair: bool, context: Context, state: LabState) -> LabState:
@@ -134,8 +136,9 @@ class Tracker:
         counts = [state.bench.counts(one) for one in shots]
         guarded, batch = (Batch(programs=tuple(part), counts=counts[: len(part)]) for part in (guarding, programs))
         with contextlib.suppress(grid.Contradiction):
-            if not guards.saw_a_jump(context, state, guarded):
-                belief = grid.update(state.known, batch, state.bench, context.rng, searching=False)
+            long_unseen = bool(np.any(rates.variances(hours)[:3] > (probing.JUMP_SIGMAS[:3] / 2) ** 2))
+            if long_unseen or not guards.saw_a_jump(context, state, guarded):  # such drift is as large as a jump
+                belief = grid.update(state.known, batch, state.bench, context.rng, searching=long_unseen)
                 after = self._made_sure(context, retuned(state.replace(belief=belief)))
                 return after.replace(watch=after.watch.replace(rates=rates.learnt(state.known, after.known, hours)))
         self._notes.append(_JUMPED)
@@ -144,16 +147,17 @@ class Tracker:
             wide = retuned(state.replace(belief=aged(state.known, (width * probing.JUMP_SIGMAS) ** 2, context.rng)))
             with contextlib.suppress(grid.Contradiction):
                 found = probing.found_again(context, wide, state.gate(self.gate).gate, self._tolerance(state), 2)
-                rates = rates.after_a_jump(hours, self._spoilt(found))
+                rates = rates.after_a_jump(hours, self._seen(found).error > self.target)
                 return found.replace(watch=found.watch.replace(rates=rates))
         raise _Lost
 
-    def _spoilt(self, state: LabState) -> bool:
-        return self._outlook(state).error > self.target
+    def _seen(self, state: LabState) -> Outlook:
+        """The outlook of the gate as it is stored, with its trims on."""
+        return self._outlook(corrections.trimmed(state, self.gate, -1))
 
     def _made_sure(self, context: Context, state: LabState) -> LabState:
         """Spend more shots if the check left too much open, or before the first correction for drift."""
-        now, gate = self._outlook(state), state.gate(self.gate).gate
+        now, gate = self._seen(state), state.gate(self.gate).gate
         room = self._room(state, now)
         dephased = now.error - state.watch.model_gap - now.ignorance - now.decoherence - now.free_z
         in_doubt = not state.watch.drifts and dephased > room / 4
@@ -180,7 +184,7 @@ class Tracker:
             worth = max(_WORTH * room, _SIGNIFICANCE * found.ignorance)
         steps: dict[Action, Callable[[], LabState]] = {
             "z phases": lambda: corrections.rephased(state),
-            "bias": lambda: corrections.rebiased(state, name, context.device.limits.bias_phi0),
+            "bias": lambda: corrections.at_best_bias(state, name, context.device.limits.bias_phi0),
         }
         floor = found.decoherence + state.watch.model_gap
         for kind, corrected in steps.items():
@@ -195,8 +199,11 @@ class Tracker:
                 gate = corrections.reshaped(context, state, name)
                 state = probing.found_again(context, state, gate, _IGNORANCE * room, 1)
                 new = state.replace(gates=state.gates | {name: gate_check.finished(state, gate, "track")})
-                if (other := self._outlook(new)).error < (now := self._outlook(state)).error:
-                    state, now, action = new, other, "waveform"
+                rivals: dict[Action, LabState] = {"z phases": corrections.rephased(state), "waveform": new}
+                now = self._outlook(state)
+                for kind, rival in rivals.items():
+                    if (other := self._outlook(rival)).error < now.error - worth * (kind != "waveform"):
+                        state, now, action = rival, other, kind
             least = now.free_z
         drifts = state.watch.drifts or (action != "none" and _JUMPED not in self._notes)
         state = state.replace(watch=state.watch.replace(free_z=least, drifts=drifts))
