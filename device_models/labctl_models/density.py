@@ -111,7 +111,7 @@ def stretch_maps(
 
 def advance(rho: Array, blocks: list[Array], by: Decay) -> Array:
     """A moment of flux, in the bare basis."""
-    return _relax(rotate(rho, blocks), by)
+    return jnp.asarray(_relax(rotate(rho, blocks), by))
 
 
 def stretch(rho: Array, blocks: list[Array], by: Decay) -> Array:
@@ -122,7 +122,8 @@ def stretch(rho: Array, blocks: list[Array], by: Decay) -> Array:
 def idle(rho: Array, rest: Rest, duration_ns: Array) -> Array:
     """A wait, in the dressed basis."""
     turn = jnp.exp(-1j * rest.energies * duration_ns)
-    return turn[:, None] * _relax(rho, decay(rest.rates, duration_ns, _EXCITATIONS[len(rho)])) * turn.conj()
+    relaxed: Array = _relax(rho, decay(rest.rates, duration_ns, _EXCITATIONS[len(rho)]))
+    return turn[:, None] * relaxed * turn.conj()
 
 
 def drive_steps(envelope_ghz: NDArray[np.complex128]) -> NDArray[np.complex128]:

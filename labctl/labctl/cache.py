@@ -29,4 +29,4 @@ _COMPILED, _show_warning = cache_folder() / "compiled", warnings.showwarning
 if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
     jax.config.update("jax_compilation_cache_dir", str(_COMPILED))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    warnings.showwarning = _drop_if_broken  # type: ignore[assignment]
+    warnings.showwarning = _drop_if_broken

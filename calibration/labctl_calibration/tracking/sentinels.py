@@ -13,7 +13,7 @@ from labctl_drivers.device import Shots
 from labctl_models.program import Program
 
 _SHOTS, _PI_PULSES = 12, 12
-_MEMORY, _SIGMAS = 0.95, 3.8
+_MEMORY, _SIGMAS, _SUSPECT_SIGMAS, _SECOND_LOOK = 0.95, 3.8, 2.3, 4
 _TOLERANCES = {"discrimination": 0.2, "amplitude": 0.25, "t1": 0.2}
 """The deviations that matter, in sigmas of one shot: a fifth of a cloud, 0.6 % of a π pulse, a third of T1."""
 
@@ -51,28 +51,37 @@ def _cloud_deviations(state: LabState, points: Shots) -> tuple[Floats, Floats]:
     return np.array(sums), np.array(counts, float)
 
 
-def tallied(state: LabState, played: Sequence[Program], shots: Sequence[Shots]) -> dict[str, Tally]:
-    """The lab's tallies with one more check, whose last programs are the sentinels'."""
+def _tallied(state: LabState, played: Sequence[Program], shots: Sequence[Shots]) -> LabState:
+    """The state with one more batch in its tallies. Its last programs are the sentinels'."""
     train, waited = sweeps.excited(state, shots[-2:])
-    left = np.exp(-played[-1].readout.start_ns / 1000 / _t1s_us(state))
+    count, left = played[-1].shots, np.exp(-played[-1].readout.start_ns / 1000 / _t1s_us(state))
     found = {
         "discrimination": _cloud_deviations(state, np.concatenate(shots)),
-        "amplitude": (_SHOTS * (train - 0.5) / 0.53, np.full(2, _SHOTS)),
-        "t1": (_SHOTS * (waited - left) / np.sqrt(left * (1 - left) + 0.03), np.full(2, _SHOTS)),
+        "amplitude": (count * (train - 0.5) / 0.53, np.full(2, count)),
+        "t1": (count * (waited - left) / np.sqrt(left * (1 - left) + 0.03), np.full(2, count)),
     }
     tallies = {}
     for name, (sums, counts) in found.items():
         if (old := state.watch.tallies.get(name)) is not None:
             sums, counts = sums + _MEMORY * np.array(old.sums), counts + _MEMORY * np.array(old.counts)
         tallies[name] = Tally(sums=tuple(sums), counts=tuple(counts))
-    return tallies
+    return state.replace(watch=state.watch.replace(tallies=tallies))
 
 
-def alarm(state: LabState) -> str | None:
+def tallied(context: Context, state: LabState, played: Sequence[Program], shots: Sequence[Shots]) -> LabState:
+    """The state with this check in its tallies, and with more shots of the sentinels if one is in doubt."""
+    state = _tallied(state, played, shots)
+    if alarm(state, _SUSPECT_SIGMAS) and not alarm(state):
+        again = [program.replace(shots=_SECOND_LOOK * program.shots) for program in played[-2:]]
+        return _tallied(state, again, context.shots(state, again))
+    return state
+
+
+def alarm(state: LabState, sigmas: float = _SIGMAS) -> str | None:
     """The first experiment whose tally is off by more than its noise and its tolerance. Each relies on those before."""
     for name, tally in state.watch.tallies.items():
         sums, counts = np.abs(tally.sums), np.array(tally.counts)
-        if np.any(sums > np.maximum(_SIGMAS * np.sqrt(counts), _TOLERANCES[name] * counts)):
+        if np.any(sums > np.maximum(sigmas * np.sqrt(counts), _TOLERANCES[name] * counts)):
             return name
     return None
 

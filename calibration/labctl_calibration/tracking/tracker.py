@@ -129,7 +129,7 @@ class Tracker:
         state = state.replace(belief=aged(state.known, rates.variances(hours), context.rng).replace(time_s=now_s))
         played = (programs := guarding + probes) + sentinels.programs(state, context.device.limits.program_ns)
         shots = context.shots(state, played)
-        state = state.replace(watch=state.watch.replace(tallies=sentinels.tallied(state, played, shots)))
+        state = sentinels.tallied(context, state, played, shots)
         self._alarm = sentinels.alarm(state) if may_repair else None
         if self._alarm:
             return state
