@@ -19,12 +19,12 @@ import peers
 from jax.scipy.linalg import block_diag
 from peers import END, FLUX, RING
 
-from labctl_models import JACKAL, density, gate_error
-from labctl_models.batching import each
+from labctl_models import JACKAL, density, gate_error, gate_errors
+from labctl_models.batching import each, on_all_cores
 from labctl_models.line import STEPS_PER_NS
 from labctl_models.response import decay_rates, prepare
 
-OWN_BATCH, PEER_BATCH = 256, 8
+GAINS, PEER_BATCH = np.linspace(0.9, 1, 256), 4
 
 
 def seconds(function, argument):
@@ -50,9 +50,13 @@ def mixed(chip, flux):
 TASKS = {"gradient": jax.value_and_grad(gate_error, 1), "error": gate_error, "density": mixed}
 
 
-def batch_seconds(function, size, mapped):
-    """For each chip of the batch."""
-    return seconds(jax.jit(mapped(function)), np.linspace(0.9, 1, size)) / size
+def own_batch_seconds(chip, task, gains, scales=1.0):
+    """For each member of a batch with these flux gains, or with the waveform scaled by these."""
+    chips, fluxes = chip.replace(flux_gain=gains), np.multiply.outer(scales, FLUX)
+    if task != "density":
+        return seconds(lambda _: gate_errors(chips, fluxes, gradients=task == "gradient"), None) / len(GAINS)
+    block = jax.jit(functools.partial(each, lambda gain: mixed(chip.replace(flux_gain=gain), FLUX)))
+    return seconds(lambda all_: list(on_all_cores(block, all_.reshape(8, -1))), gains) / len(GAINS)
 
 
 def miss(function, exact):
@@ -62,15 +66,10 @@ def miss(function, exact):
 
 def compare(chip, task, args):
     ours = jax.jit(functools.partial(TASKS[task], chip))
-
-    def on_chip(gain):
-        return TASKS[task](chip.replace(flux_gain=gain), FLUX)
-
-    own_s = seconds(ours, FLUX)
-    own_each_s = batch_seconds(on_chip, OWN_BATCH, jax.vmap if task != "density" else lambda f: lambda x: each(f, x))
+    own_s, own_each_s = seconds(ours, FLUX), own_batch_seconds(chip, task, GAINS)
     print(f"\n{task}, {chip.levels} levels: labctl {1e3 * own_s:.3f} ms, in a batch {1e3 * own_each_s:.3f} ms")
     if task == "gradient":
-        each_s = batch_seconds(lambda gain: ours(gain * FLUX), OWN_BATCH, jax.vmap)
+        each_s = own_batch_seconds(chip, task, 1.0, GAINS)
         print(f"  in a batch of waveforms on one chip {1e3 * each_s:.3f} ms")
     if args.no_peer:
         return
@@ -84,7 +83,7 @@ def compare(chip, task, args):
                 peer_s = seconds(solver, FLUX)
                 line = f"  {name} {setting}, off by {off:.2%}: {1e3 * peer_s:.1f} ms, {peer_s / own_s:.0f} times"
                 if task == "gradient":
-                    each_s = batch_seconds(lambda gain, f=solver: f(gain * FLUX), PEER_BATCH, jax.vmap)
+                    each_s = seconds(jax.jit(jax.vmap(solver)), GAINS[:PEER_BATCH, None] * FLUX) / PEER_BATCH
                     line += f"; in a batch {1e3 * each_s:.1f} ms, {each_s / own_each_s:.0f} times"
                 print(line, flush=True)
                 break

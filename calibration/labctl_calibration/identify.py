@@ -24,7 +24,7 @@ _TOLERANCES = {
 }
 """The study ends when the squares of the sigmas, in these units, add up to one."""
 
-_GATE_TOLERANCE, _LIKE_BATCHES = 5e-5, 5
+_GATE_TOLERANCE, _LIKE_BATCHES = 5e-5, 3
 """Beyond these batches, trains of the real gate teach more for their shots than plateaus do."""
 
 _BATCH_SHOTS = (480, 720, 1200, 1800, 2400, 3600, 4800)

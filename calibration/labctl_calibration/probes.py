@@ -16,7 +16,7 @@ from labctl_models.program import FluxPulse, Program
 _ANGLES = {"0": 0.0, "+": math.pi / 2, "1": math.pi}
 _SETTLE_NS = 4
 _MAX_PLATEAU_NS, _MAX_INEXACT_PLATEAU_NS = 160, 40
-_MAX_TRAIN_NS, _REPEATS = 600, (1, 2, 3, 5, 8, 12, 16, 24, 32, 48)
+_MAX_TRAIN_NS, _MAX_GAP_NS, _REPEATS = 600, 60, (1, 2, 3, 5, 8, 12, 16, 24, 32, 48)
 
 
 def probe(
@@ -93,7 +93,10 @@ def gate_trains(
         played = (pulse for batch in state.known.evidence for p in batch.programs for pulse in p.flux)
         repeats_so_far = [p.repeats for p in played if p.samples_phi0 == gate.flux_phi0]
         most = min(most, 1 + 2 * max(repeats_so_far, default=2 if state.known.is_aged else 0))
-    for gap_ns in rng.choice(6, 3, replace=False):
+    gaps_ns, chip = rng.choice(6, 3, replace=False), state.known.mean_chip()
+    if chip.tail_amplitude:  # a gate in the tail of the one before is not the gate on a quiet line
+        gaps_ns[1:] += min(round(3 * chip.tail_tau_ns), _MAX_GAP_NS)
+    for gap_ns in gaps_ns:
         for repeats in _REPEATS:
             if repeats <= most:
                 pulse = FluxPulse(start_ns=PULSE_NS, samples_phi0=gate.flux_phi0, repeats=repeats, gap_ns=gap_ns)

@@ -7,12 +7,10 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 T = TypeVar("T")
 CORES = min(8, os.cpu_count() or 1)
-_LEAST_SHARE = 4
 
 
 def on_all_cores(function: Callable[[Any], T], tasks: Iterable[Any]) -> Iterator[T]:
@@ -30,8 +28,8 @@ def each(function: Callable[[Any], T], batch: Any) -> T:
     return mapped
 
 
-def shared_out(function: Callable[..., T]) -> Callable[..., T]:
-    """The function, which `vmap` on a CPU now maps in turn, in one loop for each core. XLA runs those side by side."""
+def in_turn(function: Callable[..., T]) -> Callable[..., T]:
+    """The function, which `vmap` now maps as `each` does."""
     wrapped = jax.custom_batching.custom_vmap(function)
 
     @wrapped.def_vmap
@@ -40,8 +38,7 @@ def shared_out(function: Callable[..., T]) -> Callable[..., T]:
             return function(*jax.tree.map(lambda on, leaf: leaf[index] if on else leaf, batched, list(arguments)))
 
         if size and jax.default_backend() == "cpu":
-            shares = np.array_split(np.arange(size), max(1, min(size // _LEAST_SHARE, CORES)))
-            found = jax.tree.map(lambda *parts: jnp.concatenate(parts), *(each(one, share) for share in shares))
+            found = each(one, jnp.arange(size))
         else:
             found = jax.vmap(function, jax.tree.map(lambda on: 0 if on else None, batched))(*arguments)
         return found, jax.tree.map(lambda _: True, found)

@@ -12,7 +12,7 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 from jax.typing import ArrayLike
 
-from labctl_models.batching import shared_out
+from labctl_models.batching import in_turn
 from labctl_models.chip import MODES, Chip
 from labctl_models.fidelity import TARGETS, GateName, free_z_error
 from labctl_models.hamiltonian import computational, lowering, sector, times
@@ -126,12 +126,12 @@ def _free_z_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Ar
 
 @jax.custom_vjp
 def _whole_error(prepared: Prepared, flux_phi0: Array, target: ArrayLike) -> Array:
-    return shared_out(_free_z_error)(prepared, flux_phi0, target)
+    return in_turn(_free_z_error)(prepared, flux_phi0, target)
 
 
 # The gradient is found with the value, so that a batch never holds all its waveforms' states at once.
 _whole_error.defvjp(
-    shared_out(jax.value_and_grad(_free_z_error, (0, 1))),
+    in_turn(jax.value_and_grad(_free_z_error, (0, 1))),
     lambda slopes, pull: (*jax.tree.map(lambda slope: pull * slope, slopes), None),
 )
 _gate_error = jax.jit(_whole_error)

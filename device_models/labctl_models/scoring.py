@@ -10,15 +10,15 @@ from jax import Array
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from labctl_models.batching import each
+from labctl_models.batching import each, on_all_cores
 from labctl_models.chip import TAU, Chip
-from labctl_models.fidelity import TARGETS, best_z, free_z_error, infidelity, leakage, with_z, z_phases
+from labctl_models.fidelity import TARGETS, GateName, best_z, free_z_error, infidelity, leakage, with_z, z_phases
 from labctl_models.forward import repeated
 from labctl_models.gate import Gate
 from labctl_models.hamiltonian import Frequencies, frequencies
 from labctl_models.line import STEPS_PER_NS
 from labctl_models.records import Record
-from labctl_models.response import Response, padded_length, prepare, respond
+from labctl_models.response import Response, gate_error, padded_length, prepare, respond
 
 T = TypeVar("T")
 FINE_STEPS_PER_NS = 16
@@ -26,13 +26,36 @@ _BLOCK = 32
 """Batches of any length are cut into blocks of this many chips, so that one compilation serves them all."""
 
 
-def _in_blocks(function: Callable[[Any], T], chips: Chip | Response) -> T:
+def _in_blocks(function: Callable[[Any], T], chips: Any) -> T:
     count = len(jax.tree.leaves(chips)[0])
     size = 1 if count == 1 else _BLOCK
     picks = np.minimum(np.arange(-(-count // size) * size), count - 1).reshape(-1, size)
-    parts = [function(jax.tree.map(lambda leaf, rows=rows: np.asarray(leaf)[rows], chips)) for rows in picks]
+
+    def block(rows: NDArray[np.intp]) -> T:
+        return function(jax.tree.map(lambda leaf: np.asarray(leaf)[rows], chips))
+
+    parts = [block(picks[0])] if len(picks) == 1 else on_all_cores(block, picks)
     joined: T = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:count], *parts)
     return joined
+
+
+@functools.partial(jax.jit, static_argnames=("gate", "gradients"))
+def _gate_errors(chip: Chip | None, block: tuple[Chip | None, Array], gate: GateName, gradients: bool) -> Any:
+    function = jax.value_and_grad(gate_error, 1) if gradients else gate_error
+    return jax.vmap(lambda own, flux_phi0: function(chip or own, flux_phi0, gate))(*block)
+
+
+def gate_errors(chips: Chip, fluxes_phi0: ArrayLike, gate: GateName = "sqrt_iswap", gradients: bool = False) -> Any:
+    """`gate_error` of a batch, on all cores, and with `gradients` also those in the flux.
+
+    The waveforms are rows, and a chip's numbers may be arrays. One waveform or one chip serves the whole batch.
+    """
+    fluxes = np.atleast_2d(np.asarray(fluxes_phi0, float))
+    sizes = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(chips)))
+    (count,) = np.broadcast_shapes(sizes, fluxes.shape[:1])
+    shared, own = (None, repeated(chips, count)) if sizes else (chips, None)
+    batch = own, np.broadcast_to(fluxes, (count, fluxes.shape[1]))
+    return _in_blocks(lambda block: _gate_errors(shared, block, gate, gradients), batch)
 
 
 @jax.jit

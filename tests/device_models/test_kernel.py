@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize
 
-from labctl_models import JACKAL, RWA, SIMPLIFIED, gate_error
+from labctl_models import JACKAL, RWA, SIMPLIFIED, gate_error, gate_errors
 from labctl_models.fidelity import TARGETS, free_z_error, infidelity, with_z
 from labctl_models.hamiltonian import frequencies
 from labctl_models.response import prepare, respond_alone
@@ -66,6 +66,14 @@ def test_a_batch_is_the_same_when_it_is_mapped_at_once_as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     batch, error = np.stack([FLUX, FLUX / 2, FLUX / 3]), functools.partial(gate_error, JACKAL)
     assert np.asarray(jax.vmap(error)(batch)) == pytest.approx(np.array([*map(error, batch)]), rel=1e-9)
+
+
+def test_gate_errors_gives_each_chip_and_waveform_its_own():
+    ghz, fluxes = np.linspace(4.15, 4.17, 35), FLUX * np.linspace(0.5, 1, 35)[:, None]
+    errors, slopes = gate_errors(JACKAL.replace(q1_ghz=ghz), fluxes, gradients=True)
+    error, slope = jax.value_and_grad(gate_error, 1)(JACKAL.replace(q1_ghz=ghz[33]), fluxes[33])
+    assert errors.shape == (35,) and errors[33] == pytest.approx(float(error), rel=1e-9)
+    assert slopes[33] == pytest.approx(np.asarray(slope), rel=1e-6, abs=1e-9)
 
 
 def test_whole_numbers_in_a_chip_and_an_empty_batch_are_no_trouble():
