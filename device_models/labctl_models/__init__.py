@@ -11,7 +11,7 @@ from labctl_models.scoring import gate_errors
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # a second thread only delays such short calls
 
-# XLA makes a CPU loop one kernel only if its body is tiny. Our loops are a little larger, and a third faster so.
+# XLA makes a CPU loop one kernel only if its body is tiny. With a higher limit, a gradient takes a third less.
 if "xla_backend_extra_options" not in (_flags := os.environ.get("XLA_FLAGS", "")):
     os.environ["XLA_FLAGS"] = f"--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=16384 {_flags}"
 
