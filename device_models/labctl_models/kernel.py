@@ -42,7 +42,7 @@ def _propagators(angles: Array) -> Array:
 
 
 def tabulate(chip: Chip, dt_ns: float, excitations: int = 2) -> tuple[Table, list[Spectrum]]:
-    """The table, and the idle chip's spectra. One pass over the Hamiltonian gives both, which halves the compiling."""
+    """The table, and the idle chip's spectra. One pass over the Hamiltonian gives both, which is less to compile."""
     reach = 1.25 * FLUX_LIMIT_PHI0 * chip.flux_gain * (1 + 2 * jnp.abs(chip.tail_amplitude))
     span = jax.lax.stop_gradient(coupler_ghz(chip, reach * np.linspace(-1, 1, 17)))
     centre, half_width = (span.max() + span.min()) / 2, (span.max() - span.min()) / 2 + _OVERSHOOT_GHZ

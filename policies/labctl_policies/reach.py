@@ -27,7 +27,7 @@ _STARTS, _HEATS = 24, ((60, 8), (200, 3), (800, 0))
 """Each heat's gradients, and how many of the starts go on from it."""
 
 _RANDOM_STARTS = 64
-_spectra, _blocks = jax.jit(idle_spectra), jax.jit(blocks, static_argnums=2)
+_spectra = jax.jit(idle_spectra)
 
 
 class Transition(Record):
@@ -95,7 +95,7 @@ FULL_DIMENSION = (3**2 - 1) + (6**2 - 1)
 
 def lie_dimension(chip: Chip, limit_phi0: float) -> int:
     """The dimension of the algebra that the Hamiltonians within this flux limit generate, without those two phases."""
-    sectors = [np.asarray(block) for block in _blocks(chip, coupler_ghz(chip, np.array([-limit_phi0, limit_phi0])), 2)]
+    sectors = [np.asarray(block) for block in blocks(chip, coupler_ghz(chip, np.array([-limit_phi0, limit_phi0])), 2)]
     traceless = [b - np.trace(b, axis1=1, axis2=2)[:, None, None] * np.eye(b.shape[1]) / b.shape[1] for b in sectors]
     basis: list[Any] = []
     waiting = [1j * (whole := block_diag(*parts)) / np.linalg.norm(whole) for parts in zip(*traceless, strict=True)]

@@ -37,9 +37,13 @@ _MISFIT_SIGMAS = 5.0
 _WORTH_SHARING_NS = 400
 
 
+def _flux_ns(programs: Sequence[Program]) -> NDArray[np.int64]:
+    return np.array([sum(stop - start for start, stop in program.flux_spans_ns()) for program in programs])
+
+
 def _shares(programs: Sequence[Program], blocks: int) -> list[slice]:
     """Runs of programs with about equal work, if the blocks of chips alone would leave a core idle for long."""
-    work_ns = np.cumsum([sum(stop - start for start, stop in program.flux_spans_ns()) for program in programs])
+    work_ns = _flux_ns(programs).cumsum()
     count = CORES // math.gcd(blocks, CORES) if blocks < 2 * CORES and work_ns[-1] > CORES * _WORTH_SHARING_NS else 1
     edges = np.unique([0, *np.searchsorted(work_ns, work_ns[-1] * np.arange(1, count) / count), len(programs)])
     return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
@@ -80,7 +84,7 @@ class Likelihood:
     def _model_errors(self) -> Floats:
         if self.exact:
             return np.array(_MODEL_ERROR)
-        flux_ns = np.array([sum(stop - start for start, stop in p.flux_spans_ns()) for p in self.programs])
+        flux_ns = _flux_ns(self.programs)
         return np.where(self._of_latest_gate, _LOOSE_GATE_ERROR, _MODEL_ERROR + _LOOSE_ERROR_PER_NS * flux_ns)
 
     @functools.cached_property
